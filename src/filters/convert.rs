@@ -1,0 +1,168 @@
+//! Between JSON, which objects are, and the values that templates compute with.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::value::{Enumerator, Object, ObjectExt, ValueKind};
+use minijinja::{Error, ErrorKind, Value};
+use serde_json::Value as Json;
+
+use super::input::{MAX_BYTES, invalid, type_name};
+
+const MAX_DEPTH: usize = 200;
+
+/// A JSON object in one allocation: entries sorted by key, short keys and values inline.
+#[derive(Debug)]
+struct SortedMap(Box<[(Value, Value)]>);
+
+impl Object for SortedMap {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get_value_by_str(key.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
+        let index = self.0.binary_search_by(|(other, _)| other.as_str().cmp(&Some(key))).ok()?;
+        self.0.get(index).map(|(_, value)| value.clone())
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.mapped_rev_key_value_enumerator(|map| Box::new(map.0.iter().cloned()))
+    }
+
+    fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
+        Some(self.0.len())
+    }
+}
+
+/// JSON as a template sees it.
+pub fn to_template(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::from(()),
+        Json::Bool(flag) => Value::from(*flag),
+        Json::Number(number) => (number.as_i64().map(Value::from))
+            .or_else(|| number.as_u64().map(Value::from))
+            .unwrap_or_else(|| Value::from(number.as_f64())),
+        Json::String(text) => Value::from(text.as_str()),
+        Json::Array(items) => Value::from_object(items.iter().map(to_template).collect::<Vec<_>>()),
+        Json::Object(fields) => {
+            let entries = fields.iter().map(|(key, value)| (Value::from(key.as_str()), to_template(value)));
+            Value::from_object(SortedMap(entries.collect()))
+        }
+    }
+}
+
+/// A template's value as JSON. Bytes become base64 and whole floats integers, as the API
+/// server would store them. Undefined, at any depth, is an [`ErrorKind::UndefinedError`].
+pub fn to_json(value: &Value) -> Result<Json, Error> {
+    Budget(MAX_BYTES).convert(value, 0)
+}
+
+/// The bytes of JSON still allowed. Values share their parts, so a small one can spell out huge.
+struct Budget(usize);
+
+impl Budget {
+    fn spend(&mut self, value: &Value) -> Result<(), Error> {
+        let cost = 8 + value.as_bytes().map_or(0, <[u8]>::len);
+        let left = self.0.checked_sub(cost);
+        self.0 = left.ok_or_else(|| invalid(format!("the value is larger than {} MiB", MAX_BYTES >> 20)))?;
+        Ok(())
+    }
+
+    fn convert(&mut self, value: &Value, depth: usize) -> Result<Json, Error> {
+        self.spend(value)?;
+        if depth > MAX_DEPTH {
+            return Err(invalid(format!("the value is nested more than {MAX_DEPTH} deep")));
+        }
+        Ok(match value.kind() {
+            ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+            ValueKind::None => Json::Null,
+            ValueKind::Bool => value.is_true().into(),
+            ValueKind::Number => number(value).ok_or_else(|| invalid("the number does not fit in JSON"))?,
+            ValueKind::String => value.as_str().into(),
+            ValueKind::Bytes => value.as_bytes().map(|bytes| BASE64_STANDARD.encode(bytes)).into(),
+            ValueKind::Seq | ValueKind::Iterable => {
+                let items = value.try_iter()?.checked().map(|item| self.convert(&item?, depth + 1));
+                Json::Array(items.collect::<Result<_, _>>()?)
+            }
+            ValueKind::Map => {
+                let mut fields = serde_json::Map::new();
+                for (key, value) in value.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten() {
+                    let key = match self.convert(&key, depth + 1)? {
+                        Json::String(key) => key,
+                        key @ (Json::Number(_) | Json::Bool(_)) => key.to_string(),
+                        _ => return Err(invalid(format!("{} cannot be a key", type_name(&key)))),
+                    };
+                    fields.insert(key, self.convert(&value, depth + 1)?);
+                }
+                Json::Object(fields)
+            }
+            _ => return Err(invalid(format!("{} is not data", type_name(value)))),
+        })
+    }
+}
+
+fn number(value: &Value) -> Option<Json> {
+    // 2^63 as a float would pass for the largest integer, which is one less.
+    if let Some(whole) = value.as_i64().filter(|whole| value.is_integer() || *whole != i64::MAX) {
+        Some(whole.into())
+    } else if value.is_integer() {
+        u64::try_from(value.clone()).ok().map(Json::from)
+    } else {
+        serde_json::Number::from_f64(value.clone().try_into().ok()?).map(Json::Number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn any_json() -> impl Strategy<Value = Json> {
+        let leaf = prop_oneof![
+            Just(Json::Null),
+            any::<bool>().prop_map(Json::from),
+            any::<i64>().prop_map(Json::from),
+            any::<u64>().prop_map(Json::from),
+            any::<i32>().prop_map(|whole| json!(f64::from(whole) + 0.25)),
+            ".{0,30}".prop_map(Json::from),
+        ];
+        leaf.prop_recursive(3, 30, 8, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..8).prop_map(Json::from),
+                prop::collection::vec((".{0,30}", inner), 0..8).prop_map(Json::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::units::seeded())]
+
+        #[test]
+        fn json_survives_the_round_trip_and_every_key_is_found(json in any_json()) {
+            let value = to_template(&json);
+            prop_assert_eq!(&to_json(&value).unwrap(), &json);
+            for (key, field) in json.as_object().into_iter().flatten() {
+                prop_assert_eq!(&to_json(&value.get_attr(key).unwrap()).unwrap(), field);
+            }
+        }
+    }
+
+    #[test]
+    fn bytes_and_whole_floats_become_what_the_server_stores() {
+        let value = Value::from(vec![Value::from_bytes(vec![255, 0]), Value::from(2.0)]);
+        assert_eq!(to_json(&value).unwrap(), json!(["/wA=", 2]));
+    }
+
+    #[test]
+    fn refuses_what_json_cannot_hold() {
+        let refusal = |value: Value| to_json(&value).unwrap_err();
+        assert_eq!(refusal(vec![Value::UNDEFINED].into()).kind(), ErrorKind::UndefinedError);
+        assert!(refusal(f64::NAN.into()).to_string().contains("does not fit"));
+        let deep = (0..300).fold(Value::from(1), |inner, _| vec![inner].into());
+        assert!(refusal(deep).to_string().contains("nested"));
+        let doubled = (0..60).fold(Value::from("x".repeat(9999)), |half, _| vec![half; 2].into());
+        assert!(refusal(doubled).to_string().contains("larger"));
+    }
+}
