@@ -1,0 +1,74 @@
+//! Kubernetes objects from a stream of manifests or the output of `kubectl get`.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::build::{self, Dialect};
+use super::{Node, type_name};
+use crate::diagnostic::{Diagnostic, Source};
+
+/// Reads a stream of objects, each with an `apiVersion` and a `kind`. Lists give their items.
+pub fn read_objects(source: &Arc<Source>) -> Result<Vec<Value>, Diagnostic> {
+    let mut objects = Vec::new();
+    for (index, document) in super::read(source)?.into_iter().enumerate() {
+        flatten(document, &mut objects).map_err(|fault| fault.locate(source, index))?;
+    }
+    Ok(objects)
+}
+
+struct Fault {
+    message: String,
+    /// The index of the object in each enclosing List, innermost first.
+    items: Vec<usize>,
+}
+
+impl Fault {
+    fn new(message: String) -> Self {
+        Self { message, items: Vec::new() }
+    }
+
+    /// Positions cost time and memory, so they are read only now that one is needed.
+    fn locate(self, source: &Arc<Source>, document: usize) -> Diagnostic {
+        let root = build::nodes(source, Dialect::Kubectl).ok().and_then(|nodes| nodes.into_iter().nth(document));
+        let item = |list: Node, index: &usize| list.get("items")?.item(*index);
+        match root.and_then(|root| self.items.iter().rev().try_fold(root, item)) {
+            Some(node) => node.site().error(self.message).hide_line(),
+            None => Diagnostic::general(format!("{}: document {}: {}", source.name, document + 1, self.message)),
+        }
+    }
+}
+
+fn flatten(document: Value, objects: &mut Vec<Value>) -> Result<(), Fault> {
+    let Value::Object(mut object) = document else {
+        return Err(Fault::new(format!("expected a Kubernetes object, found {}", type_name(&document))));
+    };
+    let text = |key: &str| {
+        let text = object.get(key).and_then(Value::as_str).filter(|text| !text.is_empty());
+        text.ok_or_else(|| Fault::new(format!("this object has no `{key}`")))
+    };
+    let is_list = object.get("items").is_some_and(|items| items.is_array() || items.is_null());
+    let (kind, api_version) = (text("kind")?, text("apiVersion")?);
+    let Some(item_kind) = kind.strip_suffix("List").filter(|item_kind| is_list || item_kind.is_empty()) else {
+        objects.push(Value::Object(object));
+        return Ok(());
+    };
+    let (item_kind, api_version) = (item_kind.to_owned(), api_version.to_owned());
+    let items = match object.remove("items") {
+        Some(Value::Array(items)) => items,
+        None | Some(Value::Null) => Vec::new(),
+        Some(other) => return Err(Fault::new(format!("`items` must be a list, not {}", type_name(&other)))),
+    };
+    for (index, mut item) in items.into_iter().enumerate() {
+        // The API server leaves the type off the items of a PodList and its like.
+        if let Some(item) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
+            item.entry("kind").or_insert_with(|| item_kind.as_str().into());
+            item.entry("apiVersion").or_insert_with(|| api_version.as_str().into());
+        }
+        flatten(item, objects).map_err(|mut fault| {
+            fault.items.push(index);
+            fault
+        })?;
+    }
+    Ok(())
+}
