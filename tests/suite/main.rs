@@ -1,0 +1,4 @@
+//! Tests from the outside: the built program and the public library, against a real API server.
+
+mod harness;
+mod support;
