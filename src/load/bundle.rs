@@ -1,0 +1,145 @@
+//! A bundle: the rule files of one path or ConfigMap, and the templates within their reach.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::files::{self, File, FileType, MAX_RULE_FILE_BYTES};
+use super::templates::{self, TemplateFiles};
+use super::walk::{self, TEMPLATES, Walker};
+use crate::diagnostic::{Diagnostic, Source};
+
+/// One whole version of a bundle. Nothing is read from disk after it is made.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    pub name: String,
+    /// The rule files, sorted.
+    pub documents: Vec<Arc<Source>>,
+    pub templates: TemplateFiles,
+    /// Of every file's text and its path within the bundle.
+    pub digest: String,
+}
+
+type FilesByKey = BTreeMap<String, Arc<Source>>;
+
+/// Reads a rule file, or a directory of them with everything below it.
+pub fn bundle(path: &Path) -> Result<Bundle, Diagnostic> {
+    let files = walk::snapshot(path, |walker| {
+        let mut files = own_files(walker, path)?;
+        // Shared templates join the bundle's own `templates`, so that a packed bundle is complete.
+        for directory in walker.template_directories(path) {
+            for file in walker.files_in(&directory, usize::MAX, is_member)? {
+                let key = key_of(&Path::new(TEMPLATES).join(relative(&file, &directory)));
+                if let Entry::Vacant(entry) = files.entry(key) {
+                    entry.insert(normalized(&*file.read(MAX_RULE_FILE_BYTES)?));
+                }
+            }
+        }
+        Ok(files)
+    })?;
+    Ok(Bundle::new(name_of(path), files))
+}
+
+fn own_files(walker: &mut Walker, path: &Path) -> Result<FilesByKey, Diagnostic> {
+    let mut found = walker.files_at(path, is_member)?;
+    let root = if path.is_dir() { path } else { walk::parent(path) };
+    if !path.is_dir() {
+        path.metadata().map_err(|error| files::unreadable(&path.display(), &error))?;
+        match FileType::of(path) {
+            Some(FileType::Test) => found.clear(),
+            Some(FileType::Template) => {
+                return Err(Diagnostic::general(format!("{} is a template, not a rule file", path.display())));
+            }
+            _ => {}
+        }
+        // A lone file may lie in a large directory that is not its own, so what is below that is left alone.
+        found.extend(walker.files_in(root, 1, |kind| kind == FileType::Template)?);
+    }
+    let mut files = FilesByKey::new();
+    for file in found {
+        let mut key = key_of(&relative(&file, root));
+        if !FileType::of(&file.shown).is_some_and(is_member) {
+            // A file that was named outright is a rule file, and must still look like one when packed.
+            key.push_str(".yaml");
+        }
+        insert(&mut files, key, &*file.read(MAX_RULE_FILE_BYTES)?)?;
+    }
+    Ok(files)
+}
+
+impl Bundle {
+    /// A bundle from the `data` of a ConfigMap, or from relative paths and their text.
+    pub fn from_files(name: impl Into<String>, files: BTreeMap<String, String>) -> Result<Self, Diagnostic> {
+        let name = name.into();
+        let mut by_key = FilesByKey::new();
+        for (path, text) in files {
+            if !path.starts_with('.') && FileType::of(Path::new(&path)).is_some_and(is_member) {
+                let source = Source { name: format!("{name}/{path}"), text };
+                files::check_size(&source.name, source.text.len() as u64, MAX_RULE_FILE_BYTES)?;
+                insert(&mut by_key, templates::key(&path), &source)?;
+            }
+        }
+        Ok(Self::new(name, by_key))
+    }
+
+    /// The `data` of a ConfigMap that gives this bundle back, whether it is read from the API or mounted.
+    pub fn to_files(&self) -> BTreeMap<String, String> {
+        self.templates.files.iter().map(|(key, source)| (key.clone(), source.text.clone())).collect()
+    }
+
+    /// This bundle with only the templates that [`TemplateFiles::find`] has returned: call it after compiling.
+    pub fn without_unused_templates(&self) -> Self {
+        let mut files = FilesByKey::clone(&self.templates.files);
+        let found = self.templates.found.lock();
+        files.retain(|key, _| !templates::is_template(key) || found.contains(key));
+        Self::new(self.name.clone(), files)
+    }
+
+    fn new(name: String, files: FilesByKey) -> Self {
+        let mut digest = Sha256::new();
+        for part in files.iter().flat_map(|(key, source)| [key, &source.text]) {
+            digest.update((part.len() as u64).to_le_bytes());
+            digest.update(part);
+        }
+        let rules = files.iter().filter(|(key, _)| !templates::is_template(key));
+        Self {
+            name,
+            documents: rules.map(|(_, source)| source.clone()).collect(),
+            templates: TemplateFiles { files: Arc::new(files), found: Arc::default() },
+            digest: hex::encode(digest.finalize()),
+        }
+    }
+}
+
+fn is_member(kind: FileType) -> bool {
+    matches!(kind, FileType::Yaml | FileType::Template)
+}
+
+fn insert(files: &mut FilesByKey, key: String, source: &Source) -> Result<(), Diagnostic> {
+    let Some(other) = files.insert(key.clone(), normalized(source)) else { return Ok(()) };
+    let clash = format!("{} and {} are both named {key} within their bundle", other.name, source.name);
+    Err(Diagnostic::general(clash).help("rename one of them"))
+}
+
+/// How an editor saved a template must not show in what it renders.
+fn normalized(source: &Source) -> Arc<Source> {
+    Source::new(&source.name, source.content().replace("\r\n", "\n"))
+}
+
+fn relative(file: &File, root: &Path) -> PathBuf {
+    walk::visible(file.real.strip_prefix(root).unwrap_or(&file.real))
+}
+
+fn key_of(relative: &Path) -> String {
+    templates::key(&relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"))
+}
+
+fn name_of(path: &Path) -> String {
+    // `.` and `..` have no name until they are resolved; a link keeps its own, whatever it points at today.
+    let resolved = path.canonicalize().unwrap_or_default();
+    let name = if path.is_dir() { path.file_name().or(resolved.file_name()) } else { path.file_stem() };
+    name.unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}

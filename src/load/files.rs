@@ -1,0 +1,83 @@
+//! Tells files apart by name, and reads them within a size limit.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::diagnostic::{Diagnostic, Site, Source};
+
+/// The largest rule, template, values or test file.
+pub const MAX_RULE_FILE_BYTES: u64 = 4 << 20;
+/// The largest file or stream of objects.
+pub const MAX_OBJECT_FILE_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum FileType {
+    Yaml,
+    Json,
+    Template,
+    Test,
+}
+
+impl FileType {
+    /// `None` for everything else, which covers editors' backups: `a.yaml~`, `#a.yaml#`, `a.yaml.bak`.
+    pub fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        match name.rsplit_once('.')? {
+            (stem, "yaml" | "yml") if stem.ends_with(".test") => Some(Self::Test),
+            (_, "yaml" | "yml") => Some(Self::Yaml),
+            (_, "json") => Some(Self::Json),
+            (_, "j2") => Some(Self::Template),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct File {
+    /// The path as the user knows it.
+    pub shown: PathBuf,
+    /// The path to open, which in a mounted volume leads through `..data`.
+    pub real: PathBuf,
+}
+
+impl File {
+    pub fn at(path: &Path) -> Self {
+        Self { shown: path.to_owned(), real: path.to_owned() }
+    }
+
+    pub fn read(&self, limit: u64) -> Result<Arc<Source>, Diagnostic> {
+        let name = self.shown.display().to_string();
+        let file = std::fs::File::open(&self.real).map_err(|error| unreadable(&name, &error))?;
+        check_size(&name, file.metadata().map_err(|error| unreadable(&name, &error))?.len(), limit)?;
+        read(name, file, limit)
+    }
+}
+
+pub(super) fn read_stdin(limit: u64) -> Result<Arc<Source>, Diagnostic> {
+    read("<stdin>".to_owned(), io::stdin().lock(), limit)
+}
+
+fn read(name: String, input: impl Read, limit: u64) -> Result<Arc<Source>, Diagnostic> {
+    let mut bytes = Vec::new();
+    input.take(limit + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&name, &error))?;
+    check_size(&name, bytes.len() as u64, limit)?;
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok(Source::new(name, text)),
+        Err(error) => {
+            let valid = error.as_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            let site = Site::start(&Source::new(name, "")).after(valid);
+            Err(site.error("this is not UTF-8 text").help("save the file as UTF-8"))
+        }
+    }
+}
+
+pub(super) fn check_size(name: &str, size: u64, limit: u64) -> Result<(), Diagnostic> {
+    if size > limit {
+        return Err(Diagnostic::general(format!("{name} is over the file size limit of {} MiB", limit >> 20)));
+    }
+    Ok(())
+}
+
+pub(super) fn unreadable(name: &dyn std::fmt::Display, error: &io::Error) -> Diagnostic {
+    Diagnostic::general(format!("cannot read {name}: {error}"))
+}

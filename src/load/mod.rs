@@ -1,0 +1,50 @@
+//! Reads what a command is pointed at: bundles of rules and templates, objects, and values.
+
+mod bundle;
+mod files;
+mod set;
+mod templates;
+#[cfg(test)]
+pub(crate) mod tests;
+mod values;
+mod walk;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub use self::bundle::{Bundle, bundle};
+use self::files::FileType;
+pub use self::files::{MAX_OBJECT_FILE_BYTES, MAX_RULE_FILE_BYTES};
+pub use self::templates::TemplateFiles;
+pub use self::values::{overlay, overrides};
+pub(crate) use self::walk::{Scope, scopes};
+use crate::diagnostic::{Diagnostic, Source};
+use crate::yaml;
+
+/// The objects in a file, in the YAML and JSON files under a directory, or on standard input for `-`.
+pub fn objects(path: impl AsRef<Path>) -> Result<Vec<Value>, Diagnostic> {
+    let path = path.as_ref();
+    if path == Path::new("-") {
+        return yaml::read_objects(&files::read_stdin(MAX_OBJECT_FILE_BYTES)?);
+    }
+    walk::snapshot(path, |walker| {
+        let mut objects = Vec::new();
+        for file in walker.files_at(path, |kind| matches!(kind, FileType::Yaml | FileType::Json))? {
+            objects.extend(yaml::read_objects(&file.read(MAX_OBJECT_FILE_BYTES)?)?);
+        }
+        Ok(objects)
+    })
+}
+
+/// The `*.test.yaml` files under a directory, sorted, or the one that `path` names.
+pub fn test_files(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
+    let files = walk::snapshot(path, |walker| walker.files_at(path, |kind| kind == FileType::Test))?;
+    Ok(files.into_iter().map(|file| file.shown).filter(|path| FileType::of(path) == Some(FileType::Test)).collect())
+}
+
+/// The text of one file that is no larger than a rule file may be.
+pub fn source(path: &Path) -> Result<Arc<Source>, Diagnostic> {
+    files::File::at(path).read(MAX_RULE_FILE_BYTES)
+}
