@@ -1,0 +1,181 @@
+//! What each rule asks to be called for, and the fewest webhooks that ask for exactly that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::options::Address;
+use super::{TIMEOUT, review};
+use crate::admission::{Operation, Route};
+use crate::units::labels::Selector;
+
+/// One rule's interest in one kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hook {
+    pub rule: String,
+    pub mutates: bool,
+    /// Whether it writes other objects.
+    pub creates: bool,
+    /// Whether a request is refused when no answer comes.
+    pub fails_closed: bool,
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+    pub operations: BTreeSet<Operation>,
+    pub namespaces: Namespaces,
+    pub labels: Selector,
+    pub names: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Namespaces {
+    Only(BTreeSet<String>),
+    Except(BTreeSet<String>),
+}
+
+impl Hook {
+    /// Whether this is called for every request that `other` is, and fails the same way.
+    fn covers(&self, other: &Hook) -> bool {
+        let namespaces = match (&self.namespaces, &other.namespaces) {
+            (Namespaces::Only(these), Namespaces::Only(those)) => these.is_superset(those),
+            (Namespaces::Except(these), Namespaces::Except(those)) => these.is_subset(those),
+            (Namespaces::Except(these), Namespaces::Only(those)) => these.is_disjoint(those),
+            (Namespaces::Only(_), Namespaces::Except(_)) => false,
+        };
+        namespaces
+            && (self.fails_closed, &self.version) == (other.fails_closed, &other.version)
+            && self.operations.is_superset(&other.operations)
+            && other.labels.implies(&self.labels)
+            && self
+                .names
+                .as_ref()
+                .is_none_or(|these| other.names.as_ref().is_some_and(|those| these.is_superset(those)))
+    }
+}
+
+/// Rules of one kind, adjacent in name order, that share a call. `widest` covers them all.
+struct Call<'a> {
+    first: &'a str,
+    last: &'a str,
+    creates: bool,
+    widest: &'a Hook,
+}
+
+/// The `webhooks` of a configuration, as the API server stores them.
+///
+/// The API server calls mutating webhooks in turn, so each one serves a range of rule names: whichever of them match a
+/// request, rules run once each and in order.
+pub fn webhooks(hooks: &[Hook], mutating: bool, address: &Address, authorities: &str) -> Vec<Value> {
+    let by_name: BTreeMap<_, _> =
+        hooks.iter().filter(|hook| hook.mutates == mutating).map(|h| ((&h.group, &h.plural, &h.rule), h)).collect();
+    let mut calls: Vec<Call> = Vec::new();
+    for hook in by_name.into_values() {
+        let same_kind = |call: &&mut Call| (&call.widest.group, &call.widest.plural) == (&hook.group, &hook.plural);
+        match calls.last_mut().filter(same_kind).filter(|call| call.widest.covers(hook) || hook.covers(call.widest)) {
+            Some(call) => {
+                call.last = &hook.rule;
+                call.creates |= hook.creates;
+                if hook.covers(call.widest) {
+                    call.widest = hook;
+                }
+            }
+            None => calls.push(Call { first: &hook.rule, last: &hook.rule, creates: hook.creates, widest: hook }),
+        }
+    }
+    calls.iter().map(|call| webhook(call, address, authorities)).collect()
+}
+
+fn webhook(call: &Call, address: &Address, authorities: &str) -> Value {
+    let hook = call.widest;
+    let route = match hook.mutates {
+        true => Route::Mutate { first: call.first.into(), last: call.last.into() },
+        false => Route::Validate,
+    };
+    let name = [call.first, &hook.plural, &hook.group, "kuberule.dev"].into_iter().filter(|part| !part.is_empty());
+    let (operator, namespaces) = match &hook.namespaces {
+        Namespaces::Only(namespaces) => ("In", namespaces),
+        Namespaces::Except(namespaces) => ("NotIn", namespaces),
+    };
+    let namespace_selector = match namespaces.is_empty() {
+        true => json!({}),
+        false => json!({"matchExpressions": [
+            {"key": "kubernetes.io/metadata.name", "operator": operator, "values": namespaces},
+        ]}),
+    };
+    // `request.name` is empty for a generated name and when a collection is deleted.
+    let named = |names| {
+        let test = format!("o != null && has(o.metadata.name) && o.metadata.name in {}", json!(names));
+        json!([{"name": "names", "expression": format!("[object, oldObject].exists(o, {test})")}])
+    };
+    json!({
+        "name": name.collect::<Vec<_>>().join("."),
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": address.client_config(&review::path(&route), authorities),
+        "rules": [{
+            "apiGroups": [hook.group],
+            "apiVersions": [hook.version],
+            "resources": [hook.plural],
+            "operations": hook.operations,
+            "scope": "*",
+        }],
+        "matchPolicy": "Equivalent",
+        "namespaceSelector": namespace_selector,
+        "objectSelector": hook.labels.to_label_selector(),
+        "matchConditions": hook.names.as_ref().map(named),
+        "failurePolicy": if hook.fails_closed { "Fail" } else { "Ignore" },
+        "sideEffects": if call.creates { "NoneOnDryRun" } else { "None" },
+        "timeoutSeconds": TIMEOUT.as_secs(),
+        "reinvocationPolicy": hook.mutates.then_some("Never"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hook(rule: &str, plural: &str, labels: &str) -> Hook {
+        Hook {
+            rule: rule.into(),
+            mutates: true,
+            creates: false,
+            fails_closed: false,
+            group: String::new(),
+            version: "v1".into(),
+            plural: plural.into(),
+            operations: [Operation::Create].into(),
+            namespaces: Namespaces::Except(["kube-system".into()].into()),
+            labels: Selector::from_value(&json!(labels)).unwrap(),
+            names: None,
+        }
+    }
+
+    fn calls(hooks: &[Hook]) -> Vec<(String, Value)> {
+        let address = Address::Service { namespace: "n".into(), name: "s".into() };
+        let summary = |webhook: Value| {
+            (webhook["clientConfig"]["service"]["path"].as_str().unwrap().to_owned(), webhook["objectSelector"].clone())
+        };
+        webhooks(hooks, true, &address, "").into_iter().map(summary).collect()
+    }
+
+    #[test]
+    fn neighbours_share_the_call_of_the_one_that_covers_them() {
+        let hooks = [hook("c", "pods", ""), hook("b", "services", ""), hook("a", "pods", "x")];
+        assert_eq!(calls(&hooks), [("/mutate/a/c".into(), json!({})), ("/mutate/b/b".into(), json!({}))]);
+    }
+
+    #[test]
+    fn sharing_never_widens_a_webhook_or_changes_how_it_fails() {
+        let base = hook("a", "pods", "x");
+        let other = hook("b", "pods", "x");
+        for different in [
+            hook("b", "pods", "y"),
+            Hook { fails_closed: true, ..other.clone() },
+            Hook { operations: [Operation::Update].into(), ..other.clone() },
+            Hook { namespaces: Namespaces::Only(["kube-system".into()].into()), ..other.clone() },
+            Hook { names: Some(["n".into()].into()), ..hook("b", "pods", "") },
+        ] {
+            let paths: Vec<_> = calls(&[base.clone(), different]).into_iter().map(|(path, _)| path).collect();
+            assert_eq!(paths, ["/mutate/a/a", "/mutate/b/b"]);
+        }
+    }
+}

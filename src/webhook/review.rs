@@ -1,0 +1,172 @@
+//! The wire format: `AdmissionReview` requests and replies, and the path that carries the route.
+
+use base64::Engine as _;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::admission::{Operation, Request, Route, Verdict};
+
+const API_VERSION: &str = "admission.k8s.io/v1";
+
+/// Messages give a position but never quote the body, which may hold a Secret.
+#[derive(Debug, thiserror::Error, PartialEq)]
+pub enum Malformed {
+    #[error("the body is not JSON, or nests too deeply (line {0}, column {1})")]
+    Syntax(usize, usize),
+    #[error("the body is not an {API_VERSION} AdmissionReview of a CREATE, UPDATE or DELETE (line {0}, column {1})")]
+    Shape(usize, usize),
+    #[error("the request holds no object")]
+    NoObject,
+}
+
+#[derive(Deserialize)]
+struct Incoming {
+    #[serde(rename = "apiVersion")]
+    _api_version: Version,
+    request: IncomingRequest,
+}
+
+#[derive(Deserialize)]
+enum Version {
+    #[serde(rename = "admission.k8s.io/v1")]
+    V1,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct IncomingRequest {
+    uid: String,
+    operation: Operation,
+    object: Option<Value>,
+    old_object: Option<Value>,
+    #[serde(default)]
+    user_info: Value,
+    dry_run: Option<bool>,
+}
+
+pub fn parse(body: &[u8]) -> Result<Request, Malformed> {
+    let Incoming { request, .. } = serde_json::from_slice(body).map_err(|error| match error.is_data() {
+        true => Malformed::Shape(error.line(), error.column()),
+        false => Malformed::Syntax(error.line(), error.column()),
+    })?;
+    let object = match request.operation {
+        Operation::Delete => request.old_object.clone(),
+        Operation::Create | Operation::Update => request.object,
+    };
+    Ok(Request {
+        uid: request.uid,
+        operation: request.operation,
+        object: object.filter(Value::is_object).ok_or(Malformed::NoObject)?,
+        old: request.old_object,
+        user_info: request.user_info,
+        dry_run: request.dry_run.unwrap_or(false),
+    })
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outgoing<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    code: u16,
+    message: String,
+}
+
+pub fn reply(uid: &str, verdict: &Verdict) -> serde_json::Result<Vec<u8>> {
+    let allowed = verdict.denials.is_empty();
+    let patch = match allowed && !verdict.patch.is_empty() {
+        true => Some(base64::engine::general_purpose::STANDARD.encode(serde_json::to_vec(&verdict.patch)?)),
+        false => None,
+    };
+    let response = Response {
+        uid,
+        allowed,
+        status: (!allowed).then(|| Status { code: 403, message: verdict.denials.join("\n") }),
+        patch_type: patch.is_some().then_some("JSONPatch"),
+        patch,
+        // Warnings travel in a header, and the API server drops one that holds a control character.
+        warnings: verdict.warnings.iter().map(|warning| warning.trim().replace(char::is_control, " ")).collect(),
+    };
+    serde_json::to_vec(&Outgoing { api_version: API_VERSION, kind: "AdmissionReview", response })
+}
+
+pub fn path(route: &Route) -> String {
+    match route {
+        Route::Mutate { first, last } => format!("/mutate/{first}/{last}"),
+        Route::Validate => "/validate".into(),
+    }
+}
+
+pub fn route(path: &str) -> Option<Route> {
+    if path == "/validate" {
+        return Some(Route::Validate);
+    }
+    let (first, last) = path.strip_prefix("/mutate/")?.split_once('/')?;
+    Some(Route::Mutate { first: first.into(), last: last.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn review(request: Value) -> Vec<u8> {
+        json!({"apiVersion": API_VERSION, "kind": "AdmissionReview", "request": request}).to_string().into_bytes()
+    }
+
+    fn response(verdict: Verdict) -> Value {
+        serde_json::from_slice::<Value>(&reply("u", &verdict).unwrap()).unwrap()["response"].take()
+    }
+
+    #[test]
+    fn a_deletion_is_about_the_old_object() {
+        let body = review(json!({"uid": "u", "operation": "DELETE", "object": null, "oldObject": {"kind": "Pod"}}));
+        assert_eq!(parse(&body).unwrap().object, json!({"kind": "Pod"}));
+    }
+
+    #[test]
+    fn malformed_reviews_are_refused_without_quoting_them() {
+        assert!(matches!(parse(b"{\"request\": "), Err(Malformed::Syntax(..))));
+        assert_eq!(parse(&review(json!({"uid": "u", "operation": "CREATE", "object": 1}))), Err(Malformed::NoObject));
+        let error = parse(&review(json!({"uid": "u", "operation": "hunter2"}))).unwrap_err();
+        assert!(matches!(error, Malformed::Shape(..)) && !error.to_string().contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn a_denial_lists_every_reason_and_carries_no_patch() {
+        let patch = json_patch::diff(&json!({}), &json!({"a": 1}));
+        assert_eq!(
+            response(Verdict { patch, denials: vec!["a".into(), "b".into()], warnings: vec!["c\nd\n".into()] }),
+            json!({"uid": "u", "allowed": false, "status": {"code": 403, "message": "a\nb"}, "warnings": ["c d"]})
+        );
+    }
+
+    #[test]
+    fn routes_survive_their_paths() {
+        for original in [Route::Validate, Route::Mutate { first: "a".into(), last: "b-c".into() }] {
+            assert_eq!(route(&path(&original)), Some(original));
+        }
+        assert_eq!(route("/mutate/a"), None);
+    }
+}

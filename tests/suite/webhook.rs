@@ -1,0 +1,205 @@
+//! The webhook's certificates and configurations, with a handler that only labels what it is sent.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use base64::Engine as _;
+use clap::Parser;
+use kuberule::admission::{Operation, Request, Route, Verdict};
+use kuberule::units::labels::Selector;
+use kuberule::webhook::{Handler, Hook, Namespaces, Options, Webhook, object_name};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::{Value, json};
+use tokio::sync::{oneshot, watch};
+
+use crate::support::{
+    ControlPlane, Namespace, Scratch, block_on, control_plane, eventually, eventually_eq, free_port, unique,
+};
+
+const MUTATING: &str = "MutatingWebhookConfiguration";
+
+struct Labeller;
+
+impl Handler for Labeller {
+    async fn review(&self, _: Route, request: Request) -> Verdict {
+        let mut object = request.object.clone();
+        object["metadata"]["labels"]["seen"] = json!("yes");
+        Verdict { patch: json_patch::diff(&request.object, &object), ..Verdict::default() }
+    }
+}
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    options: Options,
+}
+
+/// Stops when dropped.
+struct Replica {
+    user: String,
+    hooks: watch::Sender<Option<Vec<Hook>>>,
+    ready: watch::Receiver<bool>,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Replica {
+    fn start(home: &Namespace, leading: bool, flags: &str, hooks: Vec<Hook>) -> Self {
+        let user = unique("replica");
+        let (hooks, (ready, is_ready), (stop, stopped)) =
+            (watch::channel(Some(hooks)), watch::channel(false), oneshot::channel());
+        let webhook = Webhook {
+            options: Flags::parse_from(format!("run {flags}").split(' ')).options,
+            client: control_plane::client(&home.plane.kubeconfig_as(&user)),
+            namespace: home.name.clone(),
+            instance: home.name.clone(),
+            hooks: hooks.1,
+            leading: watch::channel(leading).1,
+            ready,
+            handler: Arc::new(Labeller),
+        };
+        block_on(async { drop(tokio::spawn(async { webhook.run(async { _ = stopped.await }).await.unwrap() })) });
+        Self { user, hooks: hooks.0, ready: is_ready, _stop: stop }
+    }
+
+    fn wait_until_ready(&self) {
+        eventually("the replica is ready", || *self.ready.borrow());
+    }
+}
+
+fn hook(home: &Namespace) -> Hook {
+    Hook {
+        rule: "label".into(),
+        mutates: true,
+        creates: false,
+        fails_closed: true,
+        group: String::new(),
+        version: "v1".into(),
+        plural: "configmaps".into(),
+        operations: [Operation::Create].into(),
+        namespaces: Namespaces::Only([home.name.clone()].into()),
+        labels: Selector::default(),
+        names: None,
+    }
+}
+
+/// Whether the API server sends a ConfigMap with this metadata to the webhook.
+fn is_sent(home: &Namespace, metadata: Value) -> kube::Result<bool> {
+    let path = format!("{}?dryRun=All", home.path("ConfigMap", ""));
+    let stored = home.plane.request("POST", &path, "application/json", &json!({"metadata": metadata}))?;
+    Ok(stored["metadata"]["labels"]["seen"] == "yes")
+}
+
+fn wait_until_in_force(home: &Namespace) {
+    eventually("the webhook is called", || is_sent(home, json!({"name": "probe"})).unwrap_or(false));
+}
+
+/// Connects afresh, trusting only what the API server is told to, and returns the certificate presented.
+fn handshake(home: &Namespace, port: u16) -> Vec<u8> {
+    let bundle = home.field(MUTATING, &object_name(&home.name), "/webhooks/0/clientConfig/caBundle");
+    let bundle = base64::engine::general_purpose::STANDARD.decode(bundle.as_str().unwrap()).unwrap();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).map(Result::unwrap));
+    #[expect(deprecated, reason = "the one provider that is compiled in will do")]
+    let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let mut connection = rustls::ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap();
+    connection.complete_io(&mut std::net::TcpStream::connect(("127.0.0.1", port)).unwrap()).unwrap();
+    connection.peer_certificates().unwrap()[0].to_vec()
+}
+
+#[test]
+fn the_configuration_follows_the_hooks_and_is_written_only_when_wrong() {
+    let home = ControlPlane::shared().namespace("hooks");
+    let name = object_name(&home.name);
+    let flags = format!("--webhook-url https://127.0.0.1:{}", free_port());
+    let replica = Replica::start(&home, true, &flags, vec![]);
+    replica.wait_until_ready();
+    assert!(home.get("Secret", &name).is_none() && home.get(MUTATING, &name).is_none());
+
+    let narrow =
+        Hook { labels: "team in (a,b),tier=web".parse().unwrap(), names: Some(["one".into()].into()), ..hook(&home) };
+    let hooks = vec![narrow.clone(), Hook { mutates: false, ..narrow }];
+    replica.hooks.send_replace(Some(hooks.clone()));
+    let labels = json!({"team": "a", "tier": "web"});
+    eventually("the webhook is called", || is_sent(&home, json!({"name": "one", "labels": labels})).unwrap());
+    assert!(!is_sent(&home, json!({"name": "one"})).unwrap());
+    assert!(!is_sent(&home, json!({"name": "two", "labels": labels})).unwrap());
+    assert!(!is_sent(&home, json!({"generateName": "one", "labels": labels})).unwrap());
+
+    home.patch(MUTATING, &name, json!([{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]));
+    eventually_eq(|| home.field(MUTATING, &name, "/webhooks/0/failurePolicy"), "Fail");
+    home.delete("ValidatingWebhookConfiguration", &name);
+    home.wait_for("ValidatingWebhookConfiguration", &name);
+    drop(replica);
+
+    // A successor finds everything right, but for one label: that is its only write until the hooks go.
+    let successor = Replica::start(&home, true, &format!("{flags} --webhook-addr 127.0.0.1:0"), hooks);
+    successor.wait_until_ready();
+    home.patch(MUTATING, &name, json!({"metadata": {"labels": null}}));
+    eventually("the label is back", || home.field(MUTATING, &name, "/metadata/labels").is_object());
+    successor.hooks.send_replace(Some(vec![]));
+    home.wait_until_gone(MUTATING, &name);
+    home.wait_until_gone("ValidatingWebhookConfiguration", &name);
+    eventually_eq(
+        || home.plane.writes(&successor.user).into_iter().map(|write| write.verb).collect::<Vec<_>>(),
+        ["update", "delete", "delete"],
+    );
+}
+
+#[test]
+fn racing_replicas_share_a_certificate_and_rotate_it_without_a_failed_request() {
+    let home = ControlPlane::shared().namespace("rotate");
+    let ports = [free_port(), free_port(), free_port()];
+    let replicas = ports.map(|port| {
+        let flags =
+            format!("--webhook-url https://127.0.0.1:{} --webhook-addr 127.0.0.1:{port} --cert-validity 16s", ports[2]);
+        Replica::start(&home, port == ports[0], &flags, vec![hook(&home)])
+    });
+    replicas.iter().for_each(Replica::wait_until_ready);
+    wait_until_in_force(&home);
+
+    let mut agreed = BTreeSet::new();
+    let mut use_until = |certificates: usize| {
+        eventually("every replica presents the next certificate", || {
+            assert!(is_sent(&home, json!({"name": "probe"})).unwrap());
+            let [first, second, third] = ports.map(|port| handshake(&home, port));
+            if first == second && second == third {
+                agreed.insert(first);
+            }
+            agreed.len() >= certificates
+        });
+    };
+    use_until(2);
+    home.delete("Secret", &object_name(&home.name));
+    use_until(3);
+}
+
+#[test]
+fn a_certificate_directory_is_reloaded_and_a_broken_one_is_not() {
+    let home = ControlPlane::shared().namespace("cert-dir");
+    let (scratch, port) = (Scratch::new(), free_port());
+    let issue = |authority: &str| {
+        let mut params = rcgen::CertificateParams::new(vec![]).unwrap();
+        params.distinguished_name.push(rcgen::DnType::CommonName, authority);
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let issuer = rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let leaf = rcgen::CertificateParams::new(vec!["127.0.0.1".into()]).unwrap().signed_by(&key, &issuer).unwrap();
+        for (name, pem) in [("ca.crt", issuer.pem()), ("tls.crt", leaf.pem()), ("tls.key", key.serialize_pem())] {
+            std::fs::write(scratch.path().join(name), pem).unwrap();
+        }
+        leaf.der().to_vec()
+    };
+    let first = issue("first");
+    let flags = format!("--webhook-url https://127.0.0.1:{port} --cert-dir {}", scratch.path().display());
+    let _replica = Replica::start(&home, true, &flags, vec![hook(&home)]);
+    wait_until_in_force(&home);
+    std::fs::write(scratch.path().join("tls.key"), "half a key").unwrap();
+    assert!(is_sent(&home, json!({"name": "probe"})).unwrap());
+    assert_eq!(handshake(&home, port), first);
+
+    let second = issue("second");
+    eventually("the new certificate is served", || {
+        is_sent(&home, json!({"name": "probe"})).unwrap() && handshake(&home, port) == second
+    });
+    assert!(home.get("Secret", &object_name(&home.name)).is_none());
+}
