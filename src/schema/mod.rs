@@ -1,0 +1,16 @@
+//! Which kinds exist, and what their fields hold.
+
+pub mod builtin;
+mod catalog;
+mod conform;
+mod crd;
+mod openapi;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use catalog::{Catalog, Kind, ResolveError};
+pub use conform::{Mismatch, Problem, Segment, conform, lint};
+pub use crd::CrdError;
+pub use openapi::OpenApi;
+pub use table::{ListKey, Schema, Shape};
