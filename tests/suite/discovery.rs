@@ -177,6 +177,7 @@ fn conform_foresees_what_the_server_stores() {
 /// Stands in for an extension server with one kind and no OpenAPI. It hangs up on everyone once `healthy` is false.
 fn extension_server(healthy: Arc<AtomicBool>) -> u16 {
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    #[expect(deprecated, reason = "ring is the provider that the rest of the program uses")]
     let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = Arc::new(config.with_single_cert(vec![identity.cert.into()], identity.signing_key.into()).unwrap());

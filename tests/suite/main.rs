@@ -1,4 +1,5 @@
 //! Tests from the outside: the built program and the public library, against a real API server.
 
+mod discovery;
 mod harness;
 mod support;
