@@ -169,15 +169,25 @@ mod tests {
             Self { changes: watch(std::slice::from_ref(&path)).unwrap(), path }
         }
 
-        /// Waits for the bundle's files to hold these texts, then forgets stray events so that they cannot pass the next step.
+        /// Waits for the bundle's files to hold these texts, then drops stray events, which could pass the next step.
         async fn sees(&mut self, expected: &[&str]) {
-            let shared = load::bundle(Path::new("Cargo.toml")).unwrap().to_files();
             let wait = async {
                 loop {
                     self.changes.next().await;
                     let Ok(bundle) = load::bundle(&self.path) else { continue };
-                    let own = bundle.to_files().into_iter().filter(|(key, _)| !shared.contains_key(key));
-                    if own.map(|(_, text)| text).eq(expected.iter().copied()) {
+                    // The working directory's templates are in every bundle, under relative names.
+                    let own = bundle.templates.names().into_iter().filter_map(|name| {
+                        let source = bundle.templates.find(&name, bundle.documents.first()?)?;
+                        Path::new(&source.name).is_absolute().then_some(source)
+                    });
+                    if bundle
+                        .documents
+                        .iter()
+                        .cloned()
+                        .chain(own)
+                        .map(|it| it.text.clone())
+                        .eq(expected.iter().copied())
+                    {
                         break;
                     }
                 }

@@ -19,10 +19,12 @@ const ATTEMPTS: usize = 20;
 
 /// Runs `read` until no link that it went through was swapped meanwhile.
 pub(super) fn snapshot<T>(path: &Path, read: impl Fn(&mut Walker) -> Result<T, Diagnostic>) -> Result<T, Diagnostic> {
+    // A pipe, such as `<(kubectl get ...)`, would be empty the second time.
+    let is_pipe = path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
     for _ in 0..ATTEMPTS {
         let mut walker = Walker::default();
         let result = read(&mut walker);
-        if walker.links.iter().all(|(link, seen)| link_state(link) == *seen) {
+        if is_pipe || walker.links.iter().all(|(link, seen)| link_state(link) == *seen) {
             return result;
         }
     }

@@ -21,6 +21,7 @@ pub(super) fn plain(text: &str) -> Result<Option<Value>, ScalarError> {
         ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" | "-.inf" | "-.Inf"
         | "-.INF" => return Err(ScalarError::NotFinite),
         _ => match text.as_bytes().first() {
+            Some(b'.') if !text.split('_').all(|part| part.ends_with(|c: char| c.is_ascii_digit())) => None,
             Some(b'0'..=b'9' | b'+' | b'-' | b'.') if text.contains('_') => number(&text.replace('_', "")),
             Some(b'0'..=b'9' | b'+' | b'-' | b'.') => number(text),
             _ => None,
