@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::{Enumerator, Object, ObjectExt, ValueKind};
-use minijinja::{Error, ErrorKind, Value};
+use minijinja::{Error, Value};
 use serde_json::Value as Json;
 
-use super::input::{MAX_BYTES, invalid, type_name};
-
-const MAX_DEPTH: usize = 200;
+use super::input::{MAX_BYTES, check_depth, expected, invalid, too_large, type_name};
 
 /// A JSON object in one allocation: entries sorted by key, short keys and values inline.
 #[derive(Debug)]
@@ -52,7 +50,7 @@ pub fn to_template(json: &Json) -> Value {
 }
 
 /// A template's value as JSON. Bytes become base64 and whole floats integers, as the API
-/// server would store them. Undefined, at any depth, is an [`ErrorKind::UndefinedError`].
+/// server would store them. Undefined, at any depth, is an [`minijinja::ErrorKind::UndefinedError`].
 pub fn to_json(value: &Value) -> Result<Json, Error> {
     Budget(MAX_BYTES).convert(value, 0)
 }
@@ -63,18 +61,15 @@ struct Budget(usize);
 impl Budget {
     fn spend(&mut self, value: &Value) -> Result<(), Error> {
         let cost = 8 + value.as_bytes().map_or(0, <[u8]>::len);
-        let left = self.0.checked_sub(cost);
-        self.0 = left.ok_or_else(|| invalid(format!("the value is larger than {} MiB", MAX_BYTES >> 20)))?;
+        self.0 = self.0.checked_sub(cost).ok_or_else(too_large)?;
         Ok(())
     }
 
     fn convert(&mut self, value: &Value, depth: usize) -> Result<Json, Error> {
         self.spend(value)?;
-        if depth > MAX_DEPTH {
-            return Err(invalid(format!("the value is nested more than {MAX_DEPTH} deep")));
-        }
+        check_depth(depth)?;
         Ok(match value.kind() {
-            ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+            ValueKind::Undefined => return Err(expected("data", value)),
             ValueKind::None => Json::Null,
             ValueKind::Bool => value.is_true().into(),
             ValueKind::Number => number(value).ok_or_else(|| invalid("the number does not fit in JSON"))?,
@@ -96,7 +91,7 @@ impl Budget {
                 }
                 Json::Object(fields)
             }
-            _ => return Err(invalid(format!("{} is not data", type_name(value)))),
+            _ => return Err(expected("data", value)),
         })
     }
 }
@@ -114,6 +109,7 @@ fn number(value: &Value) -> Option<Json> {
 
 #[cfg(test)]
 mod tests {
+    use minijinja::ErrorKind;
     use proptest::prelude::*;
     use serde_json::json;
 

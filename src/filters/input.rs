@@ -1,13 +1,46 @@
 //! Reading a filter's input and arguments. Errors name types, never values: any may be a Secret's.
 
-use minijinja::value::ValueKind;
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
+
+pub(super) type Result<T = Value> = std::result::Result<T, Error>;
 
 /// The most that one filter may produce.
 pub(super) const MAX_BYTES: usize = 16 << 20;
+const MAX_ITEMS: usize = 1_000_000;
+const MAX_DEPTH: usize = 200;
 
-pub(super) fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message.into())
+pub(super) fn invalid(message: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
+
+/// Undefined input has its own error kind, as callers may treat it as absence.
+pub(super) fn expected(what: &str, found: &Value) -> Error {
+    let kind = if found.is_undefined() { ErrorKind::UndefinedError } else { ErrorKind::InvalidOperation };
+    Error::new(kind, format!("expected {what}, found {}", type_name(found)))
+}
+
+pub(super) fn too_large() -> Error {
+    invalid(format_args!("the result is larger than {} MiB", MAX_BYTES >> 20))
+}
+
+pub(super) fn check_bytes(length: usize) -> Result<()> {
+    if length > MAX_BYTES { Err(too_large()) } else { Ok(()) }
+}
+
+pub(super) fn check_items(count: usize) -> Result<()> {
+    if count > MAX_ITEMS { Err(invalid(format_args!("there are more than {MAX_ITEMS} entries"))) } else { Ok(()) }
+}
+
+pub(super) fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        Err(invalid(format_args!("the value is nested more than {MAX_DEPTH} deep")))
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn type_name(value: &Value) -> &'static str {
@@ -22,4 +55,97 @@ pub(super) fn type_name(value: &Value) -> &'static str {
         ValueKind::Map => "a map",
         _ => "a function or other object",
     }
+}
+
+pub(super) fn is_absent(value: &Value) -> bool {
+    value.is_undefined() || value.is_none()
+}
+
+pub(super) fn is_list(value: &Value) -> bool {
+    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
+}
+
+pub(super) fn is_map(value: &Value) -> bool {
+    value.kind() == ValueKind::Map
+}
+
+/// A string, or a number or boolean as JSON writes it.
+pub(super) fn text(value: &Value) -> Result<Cow<'_, str>> {
+    match (value.kind(), value.as_str()) {
+        (ValueKind::String, Some(text)) => Ok(text.into()),
+        (ValueKind::Number | ValueKind::Bool, _) => Ok(super::to_json(value)?.to_string().into()),
+        _ => Err(expected("a string", value)),
+    }
+}
+
+/// Bytes, or text as UTF-8.
+pub(super) fn bytes(value: &Value) -> Result<Cow<'_, [u8]>> {
+    match value.as_bytes() {
+        Some(bytes) => Ok(bytes.into()),
+        None => Ok(text(value)?.into_owned().into_bytes().into()),
+    }
+}
+
+pub(super) fn float(value: &Value) -> Result<f64> {
+    f64::try_from(value.clone()).map_err(|_| expected("a number", value))
+}
+
+/// Gathers a list, within the limit.
+pub(super) fn gather<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    items.zip(1..).map(|(item, count)| check_items(count).and(item)).collect()
+}
+
+/// The items of a list. An absent list has none.
+pub(super) fn items(value: &Value) -> Result<Vec<Value>> {
+    if !is_list(value) && !is_absent(value) {
+        return Err(expected("a list", value));
+    }
+    gather(value.try_iter()?.checked())
+}
+
+/// The entries of a map. An absent map has none.
+pub(super) fn entries(value: &Value) -> Result<impl Iterator<Item = (Value, Value)> + use<>> {
+    if !is_map(value) && !is_absent(value) {
+        return Err(expected("a map", value));
+    }
+    Ok(value.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten())
+}
+
+/// A keyword argument. Unlike `Kwargs::get`, this tells one that is undefined from one not given.
+pub(super) fn keyword(kwargs: &Kwargs, name: &str) -> Result<Option<Value>> {
+    kwargs.has(name).then(|| kwargs.get(name)).transpose()
+}
+
+/// The last argument of a filter, `default`, given by position or by name.
+pub(super) fn default_argument(rest: &[Value], kwargs: &Kwargs) -> Result<Option<Value>> {
+    let named = keyword(kwargs, "default")?;
+    kwargs.assert_all_used()?;
+    match (rest, named) {
+        ([], named) => Ok(named),
+        ([default], None) => Ok(Some(default.clone())),
+        _ => Err(ErrorKind::TooManyArguments.into()),
+    }
+}
+
+/// What lies at a dotted path, or undefined. The last key may itself hold dots, as labels do.
+pub(super) fn at(value: &Value, mut path: &str) -> Value {
+    let mut value = value.clone();
+    loop {
+        let found = child(&value, path);
+        match path.split_once('.') {
+            Some((key, rest)) if found.is_undefined() && !value.is_undefined() => {
+                (value, path) = (child(&value, key), rest);
+            }
+            _ => return found,
+        }
+    }
+}
+
+/// A map's value or a list's item, or undefined.
+pub(super) fn child(value: &Value, key: &str) -> Value {
+    match key.parse::<i64>() {
+        Ok(index) if is_list(value) => value.get_item(&index.into()),
+        _ => value.get_attr(key),
+    }
+    .unwrap_or_default()
 }

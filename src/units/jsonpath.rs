@@ -75,6 +75,8 @@ fn standardize(text: &str) -> Result<(String, bool), JsonPathError> {
         Some(path) => path.to_owned(),
         None if text == "." => String::new(),
         None if text.starts_with(['.', '[']) => text.to_owned(),
+        // kubectl's `range` is a template's loop, not a key.
+        None if text.starts_with("range ") => return Err(JsonPathError::Syntax),
         None => format!(".{text}"),
     };
     let mut standard = String::from("$");

@@ -1,0 +1,82 @@
+//! Base64, hex, URLs, JSON and YAML.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::Value;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::input::{Result, bytes, check_bytes, entries, invalid, is_map, text};
+use super::{Registry, to_json, to_template};
+use crate::diagnostic::Source;
+use crate::yaml;
+
+/// All but RFC 3986's unreserved characters.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub(super) fn register(add: &mut Registry) {
+    add.filter("b64enc", |value: &Value| bytes(value).map(|bytes| BASE64_STANDARD.encode(bytes)));
+    add.parser("b64dec", b64dec);
+    add.parser("b64bytes", |value| decode_base64(value).map(Value::from_bytes));
+    add.filter("hex", |value: &Value| bytes(value).map(hex::encode));
+    add.parser("unhex", unhex);
+    add.filter("urlencode", urlencode);
+    for name in ["tojson", "toJson"] {
+        add.filter(name, |value: &Value| to_json(value).map(|json| json.to_string()));
+    }
+    for name in ["toyaml", "toYaml"] {
+        add.filter(name, |value: &Value| to_json(value).map(|json| yaml::write(&json)));
+    }
+    for name in ["fromjson", "fromJson"] {
+        add.parser(name, fromjson);
+    }
+    for name in ["fromyaml", "fromYaml"] {
+        add.parser(name, fromyaml);
+    }
+}
+
+/// Line breaks are skipped, as the API server skips them.
+fn decode_base64(value: &Value) -> Result<Vec<u8>> {
+    let encoded = text(value)?.replace(['\r', '\n'], "");
+    BASE64_STANDARD.decode(encoded).map_err(|_| invalid("expected base64"))
+}
+
+fn b64dec(value: &Value) -> Result {
+    let decoded = String::from_utf8(decode_base64(value)?);
+    decoded.map(Value::from).map_err(|_| invalid("expected UTF-8 text; b64bytes decodes anything else"))
+}
+
+fn unhex(value: &Value) -> Result {
+    let decoded = hex::decode(&*text(value)?);
+    decoded.map(Value::from_bytes).map_err(|_| invalid("expected pairs of hex digits"))
+}
+
+fn urlencode(value: &Value) -> Result<String> {
+    let encode = |value: &Value| bytes(value).map(|bytes| percent_encode(&bytes, RESERVED).to_string());
+    if !is_map(value) {
+        return encode(value);
+    }
+    let mut query = String::new();
+    for (key, value) in entries(value)? {
+        let separator = if query.is_empty() { "" } else { "&" };
+        query.extend([separator, &encode(&key)?, "=", &encode(&value)?]);
+        check_bytes(query.len())?;
+    }
+    Ok(query)
+}
+
+fn fromjson(value: &Value) -> Result {
+    // A syntax error gives its position and quotes nothing.
+    let json = serde_json::from_str(&text(value)?).map_err(|error| invalid(format_args!("not JSON: {error}")))?;
+    Ok(to_template(&json))
+}
+
+fn fromyaml(value: &Value) -> Result {
+    let documents = yaml::read(&Source::new("input", text(value)?)).map_err(|error| match error.site() {
+        Some(site) => invalid(format_args!("not YAML at line {} column {}", site.line, site.column)),
+        None => invalid("not YAML"),
+    })?;
+    match documents.as_slice() {
+        [] => Ok(Value::from(())),
+        [document] => Ok(to_template(document)),
+        _ => Err(invalid("expected one YAML document, found several")),
+    }
+}

@@ -1,0 +1,71 @@
+//! Adds filters to an environment, with what they all share: a name in their errors, and a cost.
+
+use minijinja::functions::Function;
+use minijinja::value::{FunctionArgs, FunctionResult, Kwargs, Rest, ValueOrKwargs};
+use minijinja::{Environment, Error, State, Value};
+
+use super::input::{Result, check_bytes, default_argument};
+
+/// minijinja's own rate.
+const BYTES_PER_FUEL: usize = 64;
+
+pub(super) struct Registry<'a, 'source> {
+    pub env: &'a mut Environment<'source>,
+    pub names: Vec<&'static str>,
+}
+
+impl Registry<'_, '_> {
+    pub fn filter<F, Rv, Args>(&mut self, name: &'static str, filter: F)
+    where
+        F: Function<Rv, Args>,
+        Rv: FunctionResult,
+        Args: for<'a> FunctionArgs<'a>,
+    {
+        self.names.push(name);
+        self.env.add_filter(name, named(name, Value::from_function(filter)));
+    }
+
+    pub fn function<F, Rv, Args>(&mut self, name: &'static str, function: F)
+    where
+        F: Function<Rv, Args>,
+        Rv: FunctionResult,
+        Args: for<'a> FunctionArgs<'a>,
+    {
+        self.names.push(name);
+        self.env.add_function(name, named(name, Value::from_function(function)));
+    }
+
+    pub fn test<F, Rv, Args>(&mut self, name: &'static str, test: F)
+    where
+        F: Function<Rv, Args>,
+        Rv: FunctionResult,
+        Args: for<'a> FunctionArgs<'a>,
+    {
+        self.names.push(name);
+        self.env.add_test(name, named(name, Value::from_function(test)));
+    }
+
+    /// A filter that reads its input, and takes a default to give in place of an error.
+    pub fn parser(&mut self, name: &'static str, parse: fn(&Value) -> Result) {
+        self.filter(name, move |value: &Value, rest: Rest<Value>, kwargs: Kwargs| {
+            let default = default_argument(&rest, &kwargs)?;
+            parse(value).or_else(|error| default.ok_or(error))
+        });
+    }
+}
+
+fn named(name: &'static str, function: Value) -> impl Fn(&mut State, Rest<ValueOrKwargs>) -> Result {
+    move |state, arguments| {
+        let result = function.call(state, &arguments.into_values()).and_then(|result| {
+            let length = result.as_bytes().map_or(0, <[u8]>::len);
+            check_bytes(length)?;
+            let entries = result.as_object().and_then(|object| object.enumerator_len());
+            state.consume_fuel(entries.unwrap_or(length / BYTES_PER_FUEL) as u64)?;
+            Ok(result)
+        });
+        result.map_err(|error| match error.detail() {
+            Some(detail) => Error::new(error.kind(), format!("{name}: {detail}")),
+            None => Error::new(error.kind(), name),
+        })
+    }
+}
