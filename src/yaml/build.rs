@@ -197,7 +197,11 @@ impl<'a> Builder<'a> {
         let diagnostic = self.error(*error.marker(), format!("invalid YAML: {}", error.info()));
         match diagnostic.site().and_then(|site| site.line_text()) {
             Some(line) if has_unquoted_template(line) => diagnostic.help(QUOTE_TEMPLATES),
-            _ => diagnostic,
+            // It is invisible, and the parser only stumbles on a later line.
+            _ => match self.source.content().lines().take(error.marker().line()).position(|it| it.contains('\u{a0}')) {
+                Some(index) => diagnostic.help(format!("line {} has a no-break space; use a plain one", index + 1)),
+                None => diagnostic,
+            },
         }
     }
 

@@ -85,6 +85,7 @@ fn mistakes_are_located_and_explained() {
         ("a: {% if x %}1{% endif %}", "f:1:", "quote it"),
         ("labels: !team", "f:1:9:", "quote text"),
         ("a: 1\nb: 2\na: 3", "f:3:1:", "duplicate key `a`"),
+        ("a:\u{a0}1\nb: 2", "f:2:", "line 1 has a no-break space"),
         ("a: .inf", "f:1:4:", "infinite"),
         ("a: &a [*a]", "f:1:8:", "alias"),
         ("<<: 1", "f:1:5:", "needs a map"),
