@@ -7,7 +7,7 @@ use minijinja::value::{Enumerator, Object, ObjectExt, ValueKind};
 use minijinja::{Error, Value};
 use serde_json::Value as Json;
 
-use super::input::{MAX_BYTES, check_depth, expected, invalid, too_large, type_name};
+use super::input::{MAX_BYTES, check_depth, entries, expected, invalid, items, too_large, type_name};
 
 /// A JSON object in one allocation: entries sorted by key, short keys and values inline.
 #[derive(Debug)]
@@ -76,12 +76,12 @@ impl Budget {
             ValueKind::String => value.as_str().into(),
             ValueKind::Bytes => value.as_bytes().map(|bytes| BASE64_STANDARD.encode(bytes)).into(),
             ValueKind::Seq | ValueKind::Iterable => {
-                let items = value.try_iter()?.checked().map(|item| self.convert(&item?, depth + 1));
+                let items = items(value)?.into_iter().map(|item| self.convert(&item, depth + 1));
                 Json::Array(items.collect::<Result<_, _>>()?)
             }
             ValueKind::Map => {
                 let mut fields = serde_json::Map::new();
-                for (key, value) in value.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten() {
+                for (key, value) in entries(value)? {
                     let key = match self.convert(&key, depth + 1)? {
                         Json::String(key) => key,
                         key @ (Json::Number(_) | Json::Bool(_)) => key.to_string(),

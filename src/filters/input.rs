@@ -6,6 +6,8 @@ use std::fmt::Display;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 
+use super::is_omit;
+
 pub(super) type Result<T = Value> = std::result::Result<T, Error>;
 
 /// The most that one filter may produce.
@@ -53,12 +55,13 @@ pub(super) fn type_name(value: &Value) -> &'static str {
         ValueKind::Bytes => "bytes",
         ValueKind::Seq | ValueKind::Iterable => "a list",
         ValueKind::Map => "a map",
+        _ if is_omit(value) => "`omit`",
         _ => "a function or other object",
     }
 }
 
 pub(super) fn is_absent(value: &Value) -> bool {
-    value.is_undefined() || value.is_none()
+    value.is_undefined() || value.is_none() || is_omit(value)
 }
 
 pub(super) fn is_list(value: &Value) -> bool {
@@ -95,20 +98,24 @@ pub(super) fn gather<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>
     items.zip(1..).map(|(item, count)| check_items(count).and(item)).collect()
 }
 
-/// The items of a list. An absent list has none.
+/// The items of a list. An absent list has none, and `omit` is not one.
 pub(super) fn items(value: &Value) -> Result<Vec<Value>> {
-    if !is_list(value) && !is_absent(value) {
+    if is_absent(value) {
+        return Ok(Vec::new());
+    }
+    if !is_list(value) {
         return Err(expected("a list", value));
     }
-    gather(value.try_iter()?.checked())
+    gather(value.try_iter()?.checked().filter(|item| !item.as_ref().is_ok_and(is_omit)))
 }
 
-/// The entries of a map. An absent map has none.
+/// The entries of a map. An absent map has none, and `omit` is not one.
 pub(super) fn entries(value: &Value) -> Result<impl Iterator<Item = (Value, Value)> + use<>> {
     if !is_map(value) && !is_absent(value) {
         return Err(expected("a map", value));
     }
-    Ok(value.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten())
+    let pairs = value.as_object().filter(|_| is_map(value)).and_then(|map| map.try_iter_pairs());
+    Ok(pairs.into_iter().flatten().filter(|(_, value)| !is_omit(value)))
 }
 
 /// A keyword argument. Unlike `Kwargs::get`, this tells one that is undefined from one not given.

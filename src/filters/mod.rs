@@ -10,6 +10,7 @@ mod input;
 mod lists;
 mod maps;
 mod numbers;
+mod omit;
 mod patterns;
 mod queries;
 mod references;
@@ -23,6 +24,7 @@ use minijinja::{Environment, Value};
 
 pub use self::convert::{to_json, to_template};
 use self::input::{Result, invalid, is_absent};
+pub use self::omit::{Omit, is_omit};
 use self::registry::Registry;
 pub use self::time::{duration, timestamp};
 

@@ -38,10 +38,8 @@ fn quantity(value: &Value) -> Result<Quantity> {
     text(value)?.parse().map_err(invalid)
 }
 
-/// Rounds away from zero, as Kubernetes does.
 fn millicores(value: &Value) -> Result {
-    let nanos = quantity(value)?.nanos();
-    Ok(integer((nanos + nanos.signum() * 999_999) / 1_000_000))
+    Ok(integer(quantity(value)?.rounded_to_milli().nanos() / 1_000_000))
 }
 
 fn toquantity(value: &Value, notation: Option<&str>) -> Result<String> {

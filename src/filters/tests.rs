@@ -6,13 +6,14 @@ use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior};
 use regex::Regex;
 use serde_json::Value as Json;
 
-use super::{register, to_json, to_template};
+use super::{Omit, register, to_json, to_template};
 
 const PAGE: &str = include_str!("../../docs/filters.md");
 
 static ENVIRONMENT: LazyLock<(Environment<'static>, Vec<&str>)> = LazyLock::new(|| {
     let mut env = Environment::new();
     env.set_undefined_behavior(UndefinedBehavior::Chainable);
+    env.add_global("omit", minijinja::Value::from_object(Omit));
     let names = register(&mut env);
     (env, names)
 });
@@ -131,6 +132,12 @@ fn an_absent_list_or_map_is_empty() {
             assert_eq!(eval(&format!("{input} | {filter} | length")).unwrap(), 0, "{input} | {filter}");
         }
     }
+}
+
+#[test]
+fn omitted_entries_are_not_there() {
+    assert_eq!(eval("{'a': omit, 'b': [omit, 1]} | tojson").unwrap(), r#"{"b":[1]}"#);
+    assert_eq!(eval("{'a': 1} | merge({'a': omit}, omit) | dig('a')").unwrap(), 1);
 }
 
 #[test]

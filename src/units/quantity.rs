@@ -45,6 +45,11 @@ impl Quantity {
         self.nanos
     }
 
+    /// Rounded away from zero to a thousandth, as the API server stores requests, limits and quotas.
+    pub fn rounded_to_milli(self) -> Self {
+        Self { nanos: (self.nanos + self.nanos.signum() * 999_999) / 1_000_000 * 1_000_000, ..self }
+    }
+
     /// The same amount, printed in another notation.
     pub fn in_notation(self, notation: Notation) -> Self {
         Self { notation, ..self }
