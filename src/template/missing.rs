@@ -1,0 +1,159 @@
+//! Built-in operators and filters, changed so that a missing value never passes for `""`, `0` or true.
+
+use std::cmp::Ordering;
+
+use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Environment, Error, ErrorKind, State, Value, filters, tests};
+
+use super::data::Budget;
+
+pub(super) fn register(env: &mut Environment<'static>) {
+    register_tests(env);
+    env.set_unknown_method_callback(method);
+    env.add_filter("_str", |value: &Value, subject: &str| text(value, subject));
+    env.add_filter("_chain", chain);
+    env.add_filter("join", join);
+
+    let of_text = [
+        ("string", Value::from_function(filters::string)),
+        ("lower", Value::from_function(filters::lower)),
+        ("upper", Value::from_function(filters::upper)),
+        ("title", Value::from_function(filters::title)),
+        ("capitalize", Value::from_function(filters::capitalize)),
+        ("trim", Value::from_function(filters::trim)),
+        ("replace", Value::from_function(replace)),
+        ("split", Value::from_function(filters::split)),
+        ("lines", Value::from_function(filters::lines)),
+        ("indent", Value::from_function(filters::indent)),
+    ];
+    for (name, filter) in of_text {
+        adapt(env, name, filter, |value, _| (!is_missing(value)).then(|| text(value, "the value")).transpose());
+    }
+    // An argument is the default, as in `x | int(0)`.
+    for (name, filter) in [("int", Value::from_function(filters::int)), ("float", Value::from_function(filters::float))]
+    {
+        adapt(env, name, filter, |value, has_args| Ok((has_args || !is_missing(value)).then(|| value.clone())));
+    }
+    let of_collections = [
+        ("length", Value::from_function(filters::length)),
+        ("count", Value::from_function(filters::length)),
+        ("first", Value::from_function(filters::first)),
+        ("last", Value::from_function(filters::last)),
+        ("items", Value::from_function(filters::items)),
+        ("dictsort", Value::from_function(filters::dictsort)),
+    ];
+    for (name, filter) in of_collections {
+        adapt(env, name, filter, |value, _| {
+            Ok(Some(if is_missing(value) { Value::from_pairs::<_, &str, Value>([]) } else { value.clone() }))
+        });
+    }
+}
+
+fn is_missing(value: &Value) -> bool {
+    value.is_undefined() || value.is_none()
+}
+
+/// Registers `filter` behind `input`, which gives its first argument, or `None` for an undefined result.
+fn adapt(
+    env: &mut Environment<'static>,
+    name: &'static str,
+    filter: Value,
+    input: fn(&Value, bool) -> Result<Option<Value>, Error>,
+) {
+    env.add_filter(name, move |state: &mut State, args: Rest<ValueOrKwargs>| {
+        let mut args = args.into_values();
+        let has_args = args.len() > 1;
+        if let Some(first) = args.first_mut() {
+            let Some(value) = input(first, has_args)? else { return Ok(Value::UNDEFINED) };
+            *first = value;
+        }
+        filter.call(state, &args)
+    });
+}
+
+fn text(value: &Value, subject: &str) -> Result<Value, Error> {
+    if value.kind() == ValueKind::String {
+        return Ok(value.clone());
+    }
+    Budget::default().text(value).map(Value::from).map_err(|problem| problem.about(subject))
+}
+
+fn replace(state: &mut State, value: &Value, from: &Value, to: &Value, count: Option<i64>) -> Result<Value, Error> {
+    let mut args = vec![text(from, "the text to replace")?, text(to, "the replacement")?];
+    args.extend(count.map(Value::from));
+    value.call_method(state, "replace", &args)
+}
+
+fn join(state: &State, items: &Value, separator: Option<Value>, kwargs: Kwargs) -> Result<String, Error> {
+    let attribute = kwargs.get::<Option<&str>>("attribute")?;
+    kwargs.assert_all_used()?;
+    let (mut budget, mut out) = (Budget::default(), String::new());
+    for (index, item) in items.try_iter()?.checked().enumerate() {
+        state.consume_fuel(1)?;
+        let item =
+            attribute.into_iter().flat_map(|path| path.split('.')).try_fold(item?, |item, key| item.get_attr(key))?;
+        if let Some(separator) = separator.as_ref().filter(|_| index > 0) {
+            out.push_str(&budget.text(separator).map_err(|problem| problem.about("the separator"))?);
+        }
+        out.push_str(&budget.text(&item).map_err(|problem| problem.about("an item"))?);
+    }
+    Ok(out)
+}
+
+fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Result<Value, Error> {
+    match (is_missing(value), name) {
+        (true, "get") => Ok(args.get(1).cloned().unwrap_or_default()),
+        (true, _) => Ok(Value::UNDEFINED),
+        (false, _) => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
+    }
+}
+
+/// Comparison operators are rewritten to these tests, which `select` and its kin use as well.
+fn register_tests(env: &mut Environment<'static>) {
+    let equal = |left: &Value, right: &Value| !left.is_undefined() && left == right;
+    for name in ["eq", "equalto", "=="] {
+        env.add_test(name, equal);
+    }
+    for name in ["ne", "!="] {
+        env.add_test(name, move |left: &Value, right: &Value| !equal(left, right));
+    }
+    let mut ordered = |names: &[&'static str], accept: fn(Ordering) -> bool| {
+        for name in names {
+            env.add_test(*name, move |left: &Value, right: &Value| {
+                order(left, right).map(|order| order.is_some_and(accept))
+            });
+        }
+    };
+    ordered(&["lt", "lessthan", "<"], Ordering::is_lt);
+    ordered(&["le", "<="], Ordering::is_le);
+    ordered(&["gt", "greaterthan", ">"], Ordering::is_gt);
+    ordered(&["ge", ">="], Ordering::is_ge);
+    env.add_test("in", |state: &State, item: &Value, container: &Value| {
+        Ok::<_, Error>(!item.is_undefined() && tests::is_in(state, item, container)?)
+    });
+    env.add_test("_not_in", |state: &mut State, item: &Value, container: &Value| {
+        state.perform_test("in", &[item.clone(), container.clone()]).map(|found| !found)
+    });
+}
+
+fn order(left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
+    if is_missing(left) || is_missing(right) {
+        return Ok(None);
+    }
+    let family = |value: &Value| if value.kind() == ValueKind::Iterable { ValueKind::Seq } else { value.kind() };
+    if family(left) != family(right) {
+        let message = format!("cannot compare {} with {}", left.kind(), right.kind());
+        return Err(Error::new(ErrorKind::InvalidOperation, message));
+    }
+    Ok(Some(left.cmp(right)))
+}
+
+/// `a < b <= c`, as `[a, b, c] | _chain("lt", "le")`.
+fn chain(state: &mut State, operands: Vec<Value>, tests: Rest<String>) -> Result<bool, Error> {
+    for (pair, test) in operands.windows(2).zip(tests.iter()) {
+        if !state.perform_test(test, pair)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,336 @@
+//! Rewrites expressions. Each comes out as a term that `|filter` can follow.
+
+use minijinja::machinery::ast::{self, BinOpKind, CallArg, CompareOpKind, Expr, Spanned, UnaryOpKind};
+use minijinja::value::ValueKind;
+
+use super::{Rewriter, quote};
+use crate::diagnostic::Diagnostic;
+use crate::template::environment::Applied;
+use crate::template::reads::Read;
+use crate::units::jsonpath::JsonPath;
+
+/// Holds the output of the block that a filter applies to.
+pub(super) const BLOCK_OUTPUT: &str = "_block_output";
+
+/// Where the value of an expression goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::template) enum Flow {
+    /// To something that looks at it, so captured output must become text.
+    Used,
+    /// To a variable or a macro, which may yet print it.
+    Kept,
+    Printed,
+}
+
+type Term = Result<String, Diagnostic>;
+
+impl Rewriter<'_, '_> {
+    pub(super) fn used(&mut self, expr: &Expr) -> Term {
+        self.term(expr, Flow::Used, &[])
+    }
+
+    /// `below` is the path, within the value of `expr`, that the expression around it reads.
+    pub(super) fn term(&mut self, expr: &Expr, flow: Flow, below: &[String]) -> Term {
+        match expr {
+            Expr::Var(var) => {
+                self.read(var, below);
+                Ok(self.resolved(var.id.to_owned(), flow))
+            }
+            Expr::Const(constant) => Ok(self.constant(constant)),
+            Expr::GetAttr(get) => self.attribute(get, flow, below),
+            Expr::GetItem(get) => self.item(get, below),
+            Expr::Slice(slice) => self.slice(slice),
+            Expr::UnaryOp(op) => self.unary(op),
+            Expr::BinOp(op) => self.binary(op),
+            Expr::Compare(chain) => self.chain(chain),
+            Expr::IfExpr(choice) => self.choice(choice, flow),
+            Expr::Filter(filter) => self.filter(filter, flow),
+            Expr::Test(test) => self.test(test),
+            Expr::Call(call) => self.result(call, flow),
+            Expr::List(list) => self.sequence("[", &list.items, "]"),
+            Expr::Tuple(tuple) => self.sequence("(", &tuple.items, ")"),
+            Expr::Map(map) => self.map(map),
+        }
+    }
+
+    pub(super) fn read(&mut self, var: &Spanned<ast::Var>, below: &[String]) {
+        let site = self.origin.site(var.span().start_offset as usize);
+        self.scopes.read(Read { variable: var.id.to_owned(), path: below.to_vec(), site, optional: false });
+    }
+
+    fn resolved(&self, term: String, flow: Flow) -> String {
+        if self.captures && flow == Flow::Used { term + "|_text" } else { term }
+    }
+
+    fn constant(&self, constant: &Spanned<ast::Const>) -> String {
+        let span = constant.span();
+        match constant.value.as_str() {
+            Some(text) => quote(text),
+            None if constant.value.kind() == ValueKind::Number && !constant.value.is_integer() => self
+                .origin
+                .text
+                .get(span.start_offset as usize..span.end_offset as usize)
+                .unwrap_or_default()
+                .to_owned(),
+            None => constant.value.to_string(),
+        }
+    }
+
+    /// A term that `.`, `[` or `(` can follow.
+    fn base(&mut self, expr: &Expr, flow: Flow, below: &[String]) -> Term {
+        let term = self.term(expr, flow, below)?;
+        let is_path = matches!(expr, Expr::Var(_) | Expr::GetAttr(_) | Expr::GetItem(_)) && !term.ends_with("|_text");
+        Ok(if is_path { term } else { format!("({term})") })
+    }
+
+    fn is_module(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Var(var) if self.modules.contains(var.id))
+    }
+
+    fn attribute(&mut self, get: &ast::GetAttr, flow: Flow, below: &[String]) -> Term {
+        let path = [&[get.name.to_owned()], below].concat();
+        let term = format!("{}.{}", self.base(&get.expr, Flow::Kept, &path)?, get.name);
+        Ok(if self.is_module(&get.expr) { self.resolved(term, flow) } else { term })
+    }
+
+    fn item(&mut self, get: &ast::GetItem, below: &[String]) -> Term {
+        let path = literal(&get.subscript_expr).map_or_else(Vec::new, |key| [&[key.to_owned()], below].concat());
+        Ok(format!("{}[{}]", self.base(&get.expr, Flow::Used, &path)?, self.used(&get.subscript_expr)?))
+    }
+
+    fn slice(&mut self, slice: &ast::Slice) -> Term {
+        let base = self.base(&slice.expr, Flow::Used, &[])?;
+        let mut bounds = Vec::new();
+        for bound in [&slice.start, &slice.stop, &slice.step] {
+            bounds.push(bound.as_ref().map(|bound| self.used(bound)).transpose()?.unwrap_or_default());
+        }
+        Ok(format!("{base}[{}]", bounds.join(":")))
+    }
+
+    fn unary(&mut self, op: &ast::UnaryOp) -> Term {
+        let operand = self.used(&op.expr)?;
+        Ok(match op.op {
+            UnaryOpKind::Not => format!("(not {operand})"),
+            UnaryOpKind::Neg => format!("(-({operand}))"),
+        })
+    }
+
+    fn binary(&mut self, op: &ast::BinOp) -> Term {
+        let (mut left, mut right) = (self.used(&op.left)?, self.used(&op.right)?);
+        let (symbol, is_test) = operator(op.op);
+        if is_test {
+            return Ok(format!("({left} is {symbol}({right}))"));
+        }
+        if matches!(&op.left, Expr::BinOp(inner) if operator(inner.op).0 == symbol) {
+            // A long run of one operator must not nest: the parser limits the depth of brackets.
+            left = left.get(1..left.len() - 1).unwrap_or_default().to_owned();
+        } else if symbol == "~" {
+            left = joined(left, &op.left);
+        }
+        if symbol == "~" {
+            right = joined(right, &op.right);
+        }
+        Ok(format!("({left} {symbol} {right})"))
+    }
+
+    fn chain(&mut self, chain: &ast::Compare) -> Term {
+        let (mut operands, mut tests) = (vec![self.used(&chain.expr)?], Vec::new());
+        for link in &chain.ops {
+            operands.push(self.used(&link.expr)?);
+            tests.push(quote(match link.op {
+                CompareOpKind::Eq => "eq",
+                CompareOpKind::Ne => "ne",
+                CompareOpKind::Lt => "lt",
+                CompareOpKind::Lte => "le",
+                CompareOpKind::Gt => "gt",
+                CompareOpKind::Gte => "ge",
+                CompareOpKind::In => "in",
+                CompareOpKind::NotIn => "_not_in",
+            }));
+        }
+        Ok(format!("[{}]|_chain({})", operands.join(", "), tests.join(", ")))
+    }
+
+    fn choice(&mut self, choice: &ast::IfExpr, flow: Flow) -> Term {
+        let (then, test) = (self.term(&choice.true_expr, flow, &[])?, self.used(&choice.test_expr)?);
+        Ok(match &choice.false_expr {
+            Some(otherwise) => format!("({then} if {test} else {})", self.term(otherwise, flow, &[])?),
+            None if flow == Flow::Printed => format!("({then} if {test} else none|_omit)"),
+            None => format!("({then} if {test})"),
+        })
+    }
+
+    fn check(&self, applied: Applied, name: &str, offset: u32) -> Result<(), Diagnostic> {
+        if applied.exists(name) {
+            return Ok(());
+        }
+        Err(self.error(offset, format!("unknown {} `{name}`", applied.noun())).suggest(name, applied.names()))
+    }
+
+    fn filter(&mut self, filter: &Spanned<ast::Filter>, flow: Flow) -> Term {
+        if flow == Flow::Printed && self.file.is_some() && is_layout(filter) {
+            return self.layout(filter);
+        }
+        let below = self.check_filter(filter)?;
+        let input = self.input(filter, Flow::Used, &below)?;
+        Ok(format!("{input}|{}({})", filter.name, self.arguments(&filter.args, Flow::Used)?))
+    }
+
+    /// Checks the names and paths that a filter is given, and returns the path it reads of its input.
+    fn check_filter(&self, filter: &Spanned<ast::Filter>) -> Result<Vec<String>, Diagnostic> {
+        self.check(Applied::Filter, filter.name, filter.span().start_offset)?;
+        let mut args = filter.args.iter().map(|arg| match arg {
+            CallArg::Pos(arg) => literal(arg).map(|text| (text, arg.span().start_offset)),
+            _ => None,
+        });
+        let path = |(text, offset)| JsonPath::parse(text).map_err(|error| self.error(offset, error.to_string()));
+        match (filter.name, args.next().flatten(), args.next().flatten()) {
+            ("jsonpath", Some(query), _) => return Ok(path(query)?.prefix()),
+            ("map", Some(("jsonpath", _)), Some(query)) => drop(path(query)?),
+            ("map", Some((name, offset)), _) => self.check(Applied::Filter, name, offset)?,
+            ("select" | "reject", Some((name, offset)), _) | ("selectattr" | "rejectattr", _, Some((name, offset))) => {
+                self.check(Applied::Test, name, offset)?;
+            }
+            _ => {}
+        }
+        Ok(Vec::new())
+    }
+
+    fn input(&mut self, filter: &ast::Filter, flow: Flow, below: &[String]) -> Term {
+        match &filter.expr {
+            Some(input) => self.term(input, flow, below),
+            None => Ok(self.resolved(BLOCK_OUTPUT.to_owned(), flow)),
+        }
+    }
+
+    /// A printed `indent` or `nindent` moves the author's text and the place of a value, never the value.
+    fn layout(&mut self, filter: &ast::Filter) -> Term {
+        let is = |filter: &ast::Filter, name| filter.name == name && filter.args.is_empty();
+        let (spot, inner) = (self.spot, inner_filter(filter));
+        let trim = inner.filter(|inner| is(inner, "trim"));
+        let input = match (trim.map_or(inner, inner_filter).filter(|inner| is(inner, "toyaml")), trim) {
+            (Some(yaml), _) => format!("{}|_mark_yaml({spot})", self.input(yaml, Flow::Used, &[])?),
+            (None, Some(trim)) => format!("{}|_trim|_mark_aligned({spot})", self.input(trim, Flow::Kept, &[])?),
+            (None, None) => format!("{}|_mark_aligned({spot})", self.input(filter, Flow::Printed, &[])?),
+        };
+        let mut args = self.arguments(&filter.args, Flow::Used)?;
+        // Helm's `indent` moves the first line too, which is the only sense it makes at the margin.
+        let at_margin = self.out.is_empty() || self.out.ends_with('\n');
+        if at_margin && filter.name == "indent" && matches!(filter.args.as_slice(), [CallArg::Pos(_)]) {
+            args += ", true";
+        }
+        Ok(format!("{input}|_layout({}, {args})", quote(filter.name)))
+    }
+
+    fn test(&mut self, test: &Spanned<ast::Test>) -> Term {
+        self.check(Applied::Test, test.name, test.span().start_offset)?;
+        Ok(format!("({} is {}({}))", self.used(&test.expr)?, test.name, self.arguments(&test.args, Flow::Used)?))
+    }
+
+    pub(super) fn call(&mut self, call: &ast::Call) -> Term {
+        let (callee, is_macro) = match &call.expr {
+            Expr::Var(var) => {
+                self.read(var, &[]);
+                (var.id.to_owned(), var.id != "loop" && self.scopes.bound(var.id).is_some())
+            }
+            Expr::GetAttr(method) => {
+                (format!("{}.{}", self.base(&method.expr, Flow::Used, &[])?, method.name), self.is_module(&method.expr))
+            }
+            other => (self.base(other, Flow::Used, &[])?, false),
+        };
+        Ok(format!("{callee}({})", self.arguments(&call.args, if is_macro { Flow::Kept } else { Flow::Used })?))
+    }
+
+    fn result(&mut self, call: &ast::Call, flow: Flow) -> Term {
+        let mut term = self.call(call)?;
+        if !self.captures {
+            return Ok(term);
+        }
+        if matches!(&call.expr, Expr::Var(var) if var.id == "loop") {
+            // Recursion over nothing prints nothing, not even the sign of captured output.
+            term = format!("({term} or {})", quote(&crate::template::marks::CAPTURED));
+        }
+        Ok(self.resolved(term + "|_captured", flow))
+    }
+
+    fn arguments(&mut self, args: &[CallArg], flow: Flow) -> Term {
+        let mut terms = Vec::new();
+        for arg in args {
+            terms.push(match arg {
+                CallArg::Pos(value) => self.term(value, flow, &[])?,
+                CallArg::Kwarg(name, value) => format!("{name}={}", self.term(value, flow, &[])?),
+                CallArg::PosSplat(values) => format!("*{}", self.used(values)?),
+                CallArg::KwargSplat(values) => format!("**{}", self.used(values)?),
+            });
+        }
+        Ok(terms.join(", "))
+    }
+
+    fn sequence(&mut self, open: &str, items: &[Expr], close: &str) -> Term {
+        let mut term = open.to_owned();
+        for item in items {
+            term += &(self.used(item)? + ", ");
+        }
+        Ok(term + close)
+    }
+
+    fn map(&mut self, map: &ast::Map) -> Term {
+        let mut term = "{".to_owned();
+        for (key, value) in map.keys.iter().zip(&map.values) {
+            term += &format!("{}: {}, ", self.used(key)?, self.used(value)?);
+        }
+        Ok(term + "}")
+    }
+}
+
+pub(super) fn literal<'a>(expr: &'a Expr) -> Option<&'a str> {
+    match expr {
+        Expr::Const(constant) => constant.value.as_str(),
+        _ => None,
+    }
+}
+
+fn is_layout(filter: &ast::Filter) -> bool {
+    matches!(filter.name, "indent" | "nindent")
+}
+
+fn inner_filter<'a, 's>(filter: &'a ast::Filter<'s>) -> Option<&'a ast::Filter<'s>> {
+    match &filter.expr {
+        Some(Expr::Filter(inner)) => Some(inner),
+        _ => None,
+    }
+}
+
+/// An operator's symbol, or the name of the test that takes its place.
+fn operator(kind: BinOpKind) -> (&'static str, bool) {
+    match kind {
+        BinOpKind::Eq => ("eq", true),
+        BinOpKind::Ne => ("ne", true),
+        BinOpKind::Lt => ("lt", true),
+        BinOpKind::Lte => ("le", true),
+        BinOpKind::Gt => ("gt", true),
+        BinOpKind::Gte => ("ge", true),
+        BinOpKind::In => ("in", true),
+        BinOpKind::ScAnd => ("and", false),
+        BinOpKind::ScOr => ("or", false),
+        BinOpKind::Add => ("+", false),
+        BinOpKind::Sub => ("-", false),
+        BinOpKind::Mul => ("*", false),
+        BinOpKind::Div => ("/", false),
+        BinOpKind::FloorDiv => ("//", false),
+        BinOpKind::Rem => ("%", false),
+        BinOpKind::Pow => ("**", false),
+        BinOpKind::Concat => ("~", false),
+    }
+}
+
+/// An operand of `~`, made text as `{{ }}` would make it.
+fn joined(term: String, operand: &Expr) -> String {
+    if literal(operand).is_some() {
+        return term;
+    }
+    let path = term.trim_end_matches("|_text");
+    let is_path = path.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c));
+    let subject = if is_path { format!("`{path}`") } else { "an operand of `~`".to_owned() };
+    format!("{term}|_str({})", quote(&subject))
+}

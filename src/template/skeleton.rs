@@ -1,0 +1,136 @@
+//! Parses a file's marked output as YAML, and remembers the result.
+//!
+//! The output holds no values, so it differs only with the branches and loops taken.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+use serde_json::Value as Json;
+
+use super::data::Style;
+use super::failure::Spot;
+use super::marks::{self, NONCE, Slots, Token};
+use super::program::Program;
+use super::shape::{Part, Shape};
+use crate::diagnostic::{Diagnostic, Source};
+use crate::yaml;
+
+/// How much marked output one file remembers.
+const CACHE_BYTES: usize = 256 << 10;
+
+/// Begins a mark in YAML, where it must be plain in every kind of scalar.
+static START: LazyLock<String> = LazyLock::new(|| format!("k{:x}x", *NONCE));
+/// What makes the mark of a map a map entry, and that of a list a list item.
+const ENTRY: &str = ": 0";
+const ITEM: &str = "- ";
+
+#[derive(Debug, Default)]
+pub(super) struct Skeletons(Mutex<Cache>);
+
+#[derive(Debug, Default)]
+struct Cache {
+    by_output: HashMap<Box<str>, Arc<[Shape]>>,
+    bytes: usize,
+}
+
+impl Skeletons {
+    pub fn documents(&self, marked: &str, slots: &Slots, program: &Program) -> Result<Arc<[Shape]>, Diagnostic> {
+        if let Some(documents) = self.0.lock().by_output.get(marked) {
+            return Ok(documents.clone());
+        }
+        let documents = parse(marked, slots, program)?;
+        if marked.len() <= CACHE_BYTES {
+            let mut cache = self.0.lock();
+            if cache.bytes + marked.len() > CACHE_BYTES {
+                *cache = Cache::default();
+            }
+            cache.bytes += marked.len();
+            cache.by_output.insert(marked.into(), documents.clone());
+        }
+        Ok(documents)
+    }
+}
+
+fn parse(marked: &str, slots: &Slots, program: &Program) -> Result<Arc<[Shape]>, Diagnostic> {
+    let mut text = String::with_capacity(marked.len());
+    for token in marks::output_tokens(marked) {
+        match token {
+            Token::Text(literal) => text.push_str(literal),
+            Token::Value(_, Style::Entries) => text.extend([&token.spell(&*START), ENTRY]),
+            Token::Value(_, Style::Items) => text.extend([ITEM, &token.spell(&*START)]),
+            Token::Value(..) => text.push_str(&token.spell(&*START)),
+            Token::Position(_) => {}
+        }
+    }
+    match yaml::read(&Arc::new(Source { name: String::new(), text })) {
+        Ok(documents) => Ok(documents.into_iter().map(shape).collect()),
+        Err(error) => Err(relocate(&error, marked, slots, program)),
+    }
+}
+
+/// Moves an error in the output to the line of the template that wrote it.
+fn relocate(error: &Diagnostic, marked: &str, slots: &Slots, program: &Program) -> Diagnostic {
+    let spot_of = |token| -> Option<&Spot> {
+        match token {
+            Token::Text(_) => None,
+            Token::Value(slot, _) => slots.0.get(slot).map(|slot| program.spot(slot.spot)),
+            Token::Position(spot) => Some(program.spot(spot)),
+        }
+    };
+    let lines = marked.split('\n').take(error.site().map_or(0, |site| site.line));
+    let spot = lines.filter_map(|line| marks::output_tokens(line).find_map(spot_of)).last();
+    let message = marks::tokens(error.message(), &START).map(|token| match spot_of(token) {
+        Some(spot) => format!("{{{{ {} }}}}", spot.text),
+        None => token.spell(""),
+    });
+    let message = format!("the template's output is not valid YAML: {}", message.collect::<String>());
+    spot.unwrap_or(program.whole())
+        .site
+        .error(message)
+        .help("`{{ }}` gives a value, never YAML syntax; indent a macro's lines with `| indent(n)`")
+}
+
+fn shape(value: Json) -> Shape {
+    match value {
+        Json::String(text) => scalar(&text),
+        Json::Array(items) => Shape::list(
+            items
+                .into_iter()
+                .map(|item| item.as_str().and_then(|text| spread(text, Style::Items)).unwrap_or_else(|| shape(item)))
+                .collect(),
+        ),
+        Json::Object(map) => Shape::map(
+            map.into_iter()
+                .map(|(key, value)| (spread(&key, Style::Entries).unwrap_or_else(|| scalar(&key)), shape(value))),
+        ),
+        other => Shape::Literal(other),
+    }
+}
+
+fn spread(text: &str, wanted: Style) -> Option<Shape> {
+    let mut tokens = marks::tokens(text, &START);
+    match (tokens.next(), tokens.next()) {
+        (Some(Token::Value(slot, style)), None) if style == wanted => Some(Shape::Spread(slot)),
+        _ => None,
+    }
+}
+
+fn scalar(text: &str) -> Shape {
+    let mut parts = Vec::new();
+    for token in marks::tokens(text, &START) {
+        match (token, parts.last_mut()) {
+            (Token::Text(text), Some(Part::Hole(_, Style::Entries))) => {
+                parts.push(Part::Literal(text.strip_prefix(ENTRY).unwrap_or(text).to_owned()));
+            }
+            (Token::Text(text), _) => parts.push(Part::Literal(text.to_owned())),
+            (Token::Value(slot, Style::Items), Some(Part::Literal(before))) => {
+                before.truncate(before.strip_suffix(ITEM).unwrap_or(before).len());
+                parts.push(Part::Hole(slot, Style::Items));
+            }
+            (Token::Value(slot, style), _) => parts.push(Part::Hole(slot, style)),
+            (Token::Position(_), _) => {}
+        }
+    }
+    Shape::scalar(parts)
+}
