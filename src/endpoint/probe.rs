@@ -1,0 +1,111 @@
+//! Probes, and the streaks that their answers add up to.
+
+use std::num::NonZeroU16;
+
+use http::Method;
+use minijinja::Value;
+use serde_json::{Value as Json, json};
+
+use super::request::{PathTemplate, Request, pairs};
+use super::setting::{Reader, Setting, given};
+use super::spec::ProbeSpec;
+use crate::diagnostic::Diagnostic;
+use crate::template::Tree;
+use crate::yaml::Node;
+
+/// A streak that kept counting would wake the probe's readers every round.
+const COUNTED: u16 = 10;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Probe {
+    pub request: Request,
+    success_threshold: u16,
+    failure_threshold: u16,
+    ok: Option<Vec<u16>>,
+    ignore: Vec<u16>,
+}
+
+/// What one round of a probe found.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    Reply { status: u16, body: Json },
+    Silence { error: String },
+}
+
+impl Probe {
+    pub fn ignores(&self, status: u16) -> bool {
+        self.ignore.contains(&status)
+    }
+
+    /// Where the streak stops counting.
+    pub fn longest_streak(&self) -> u16 {
+        COUNTED.max(self.success_threshold).max(self.failure_threshold)
+    }
+
+    fn accepts(&self, status: u16) -> bool {
+        self.ok.as_ref().map_or((200..300).contains(&status), |ok| ok.contains(&status))
+    }
+}
+
+#[derive(Default)]
+pub struct Streak {
+    ok: bool,
+    length: u16,
+}
+
+impl Streak {
+    /// Counts a round, and gives what the lookup now yields. `None` if the round counts as nothing.
+    pub fn count(&mut self, probe: &Probe, answer: &Answer) -> Option<Json> {
+        let (ok, status, body, error) = match answer {
+            Answer::Reply { status, .. } if probe.ignores(*status) => return None,
+            Answer::Reply { status, body } => (probe.accepts(*status), *status, body, None),
+            Answer::Silence { error } => (false, 0, &Json::Null, Some(error)),
+        };
+        self.length = if ok == self.ok { self.length.saturating_add(1).min(probe.longest_streak()) } else { 1 };
+        self.ok = ok;
+        Some(json!({
+            "ok": ok,
+            "status": status,
+            "body": body,
+            "error": error,
+            "streak": self.length,
+            "healthy": ok && self.length >= probe.success_threshold,
+            "unhealthy": !ok && self.length >= probe.failure_threshold,
+        }))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct ProbeTemplate {
+    path: Option<PathTemplate>,
+    query: Option<Tree>,
+    success_threshold: Setting<NonZeroU16>,
+    failure_threshold: Setting<NonZeroU16>,
+    ok: Setting<Vec<u16>>,
+    ignore: Setting<Vec<u16>>,
+}
+
+impl ProbeTemplate {
+    pub fn compile(lookup: &Node, reader: &mut Reader) -> Result<Self, Diagnostic> {
+        lookup.parse::<ProbeSpec>()?;
+        Ok(Self {
+            path: given(lookup, "path").map(|path| PathTemplate::compile(&path, reader)).transpose()?,
+            query: reader.optional(lookup, "query")?,
+            success_threshold: reader.setting(lookup, "successThreshold")?,
+            failure_threshold: reader.setting(lookup, "failureThreshold")?,
+            ok: reader.setting(lookup, "ok")?,
+            ignore: reader.setting(lookup, "ignore")?,
+        })
+    }
+
+    pub fn render(&self, context: &Value) -> Result<Probe, Diagnostic> {
+        let path = self.path.as_ref().map_or_else(|| Ok("/".into()), |path| path.render(context))?;
+        Ok(Probe {
+            request: Request::new(Method::GET, path).with_query(pairs(self.query.as_ref(), context)?),
+            success_threshold: self.success_threshold.get(context)?.map_or(1, NonZeroU16::get),
+            failure_threshold: self.failure_threshold.get(context)?.map_or(3, NonZeroU16::get),
+            ok: self.ok.get(context)?,
+            ignore: self.ignore.get(context)?.unwrap_or_else(|| vec![429]),
+        })
+    }
+}

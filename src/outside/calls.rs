@@ -1,0 +1,69 @@
+//! Makes calls.
+
+use http::StatusCode;
+use jiff::Timestamp;
+
+use super::clients::Connections;
+use super::failure::Failure;
+use super::line::Line;
+use super::wire::{Body, Bounds};
+use crate::endpoint::{Call, CallOutcome, Reply};
+
+/// A call's reply is read only so that its connection can be used again.
+const DRAINED: usize = 64 << 10;
+
+pub(super) async fn make(line: &Line, call: &Call) -> CallOutcome {
+    let attempt = {
+        let _turn = line.calls.acquire().await;
+        attempt(line, call).await
+    };
+    let (outcome, outdated) = match attempt {
+        Ok(Attempt::Checked) => (CallOutcome::Done, false),
+        Ok(Attempt::Changed(path)) => {
+            (CallOutcome::Retry { reason: format!("{path} changed after it was listed"), after: None }, true)
+        }
+        Ok(Attempt::Unchecked(reply)) => {
+            let reason = format!("the fresh read gave status {}", reply.status);
+            (CallOutcome::Retry { reason, after: reply.retry_after(Timestamp::now()) }, false)
+        }
+        Ok(Attempt::Sent(reply)) => {
+            let outcome = call.outcome(reply.status, reply.retry_after(Timestamp::now()));
+            let outdated = outcome == CallOutcome::Done || matches!(reply.status.as_u16(), 404 | 409 | 412);
+            (outcome, outdated)
+        }
+        // A request whose reply was lost may have taken effect, and a rule that sees so will not ask again.
+        Err(failure) => {
+            let outdated = matches!(failure, Failure::Timeout | Failure::Transport(_));
+            (CallOutcome::Retry { reason: failure.to_string(), after: None }, outdated)
+        }
+    };
+    if outdated {
+        line.refresher.refresh().await;
+    }
+    outcome
+}
+
+enum Attempt {
+    /// The checks passed, and there is no request.
+    Checked,
+    /// The item at this path is gone or differs.
+    Changed(String),
+    Unchecked(Reply),
+    Sent(Reply),
+}
+
+async fn attempt(line: &Line, call: &Call) -> Result<Attempt, Failure> {
+    let wire = line.wire(Connections::Pooled).await?;
+    for check in &call.checks {
+        let reply = line.send(&wire, &check.request, line.bounds()).await?;
+        let gone = reply.status == StatusCode::NOT_FOUND;
+        if !gone && !reply.status.is_success() {
+            return Ok(Attempt::Unchecked(reply));
+        }
+        if gone || !check.passes(&reply.json().map_err(Failure::Reply)?) {
+            return Ok(Attempt::Changed(check.request.path.clone()));
+        }
+    }
+    let Some(request) = &call.request else { return Ok(Attempt::Checked) };
+    line.send(&wire, request, Bounds { body: Body::Optional(DRAINED), ..line.bounds() }).await.map(Attempt::Sent)
+}

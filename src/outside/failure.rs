@@ -1,0 +1,35 @@
+//! Why a request got no usable reply. No failure quotes a URL, a header or a body, which may hold secrets.
+
+use crate::diagnostic::Diagnostic;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Failure {
+    /// The fault is on our side, and says nothing about the server's health.
+    #[error("{0}")]
+    Setup(String),
+    #[error("timed out")]
+    Timeout,
+    #[error("{0}")]
+    Transport(String),
+    #[error("cannot log in: {0}")]
+    Login(String),
+    #[error("{0}")]
+    Reply(String),
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
+        Self::Setup(error.to_string())
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Transport(root_cause(error))
+    }
+}
+
+pub(super) fn root_cause(error: reqwest::Error) -> String {
+    let error: &dyn std::error::Error = &error.without_url();
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,114 @@
+//! Runs probes and lookups in other clusters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::clients::Connections;
+use super::failure::Failure;
+use super::line::Line;
+use super::polls::Budget;
+use super::wire::{Body, Bounds, Wire};
+use crate::endpoint::{Answer, Feed, Probe, Question, Reading, Remote, Reply, Request, Streak};
+
+const LARGEST_PROBE_BODY: usize = 64 << 10;
+
+pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Reading, String>)) {
+    let pace = feed.pace();
+    let mut rounds = Rounds { line, timeout: pace.timeout, streak: Streak::default(), listing: None, pause: None };
+    let mut last: Option<Result<Reading, String>> = None;
+    sleep(pace.initial_delay).await;
+    loop {
+        // Boxed, so that a feed at rest is small.
+        let found = match feed.question() {
+            Question::Probe(probe) => Box::pin(rounds.probe(probe)).await,
+            Question::Remote(remote) => Box::pin(rounds.list(remote)).await.map(Some),
+        };
+        let next = match (found, &last) {
+            (Ok(value), _) => value.map(|value| Ok(Reading { value, stale: false })),
+            (Err(failure), Some(Ok(Reading { value, stale }))) if matches!(feed.question(), Question::Remote(_)) => {
+                if !stale {
+                    tracing::warn!(%feed, %failure, "listing failed; keeping the last result");
+                }
+                Some(Ok(Reading { value: value.clone(), stale: true }))
+            }
+            (Err(failure), _) => Some(Err(format!("{feed}: {failure}"))),
+        };
+        if let Some(next) = next.filter(|next| Some(next) != last.as_ref()) {
+            report(next.clone());
+            last = Some(next);
+        }
+        let pause = pace.every.saturating_add(pace.jitter.mul_f64(fastrand::f64()));
+        sleep(pause.max(rounds.pause.take().unwrap_or_default())).await;
+    }
+}
+
+/// What one round leaves for the next.
+struct Rounds {
+    line: Arc<Line>,
+    timeout: Duration,
+    streak: Streak,
+    /// The first page of a remote list, once discovery has found it.
+    listing: Option<Request>,
+    /// What the server asked for with `Retry-After`.
+    pause: Option<Duration>,
+}
+
+impl Rounds {
+    async fn probe(&mut self, probe: &Probe) -> Result<Option<Value>, Failure> {
+        let bounds = Bounds { timeout: self.timeout, body: Body::Optional(LARGEST_PROBE_BODY) };
+        let wire = self.line.wire(Connections::Fresh).await?;
+        let result = self.line.send(&wire, &probe.request, bounds).await;
+        let answer = match result {
+            Err(failure @ Failure::Setup(_)) => return Err(failure),
+            Err(failure) => Answer::Silence { error: failure.to_string() },
+            Ok(reply) if self.rotated(&wire, &reply).await? => return Ok(None),
+            Ok(reply) => {
+                let status = reply.status.as_u16();
+                self.pause = reply.retry_after(Timestamp::now()).filter(|_| probe.ignores(status));
+                Answer::Reply { status, body: reply.content() }
+            }
+        };
+        Ok(self.streak.count(probe, &answer))
+    }
+
+    /// Credentials that were replaced while the request was on its way say nothing about the server.
+    async fn rotated(&self, wire: &Wire, reply: &Reply) -> Result<bool, Failure> {
+        let refused = matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        Ok(refused && self.line.wire(Connections::Fresh).await?.credentials != wire.credentials)
+    }
+
+    async fn list(&mut self, remote: &Remote) -> Result<Value, Failure> {
+        let wire = self.line.wire(Connections::Fresh).await?;
+        let budget = Budget::default();
+        // Taken, so that any failure leads to a new discovery.
+        let first = match self.listing.take() {
+            Some(first) => first,
+            None => remote.listing(&self.get(&wire, &remote.discovery(), &budget).await?).map_err(Failure::Reply)?,
+        };
+        let (started, mut objects, mut request) = (Timestamp::now(), Vec::new(), first.clone());
+        for number in 1.. {
+            Budget::check_page(number)?;
+            let mut page = self.get(&wire, &request, &budget).await?;
+            let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) else {
+                return Err(Failure::Reply("the reply is not a list".into()));
+            };
+            objects.extend(items);
+            let Some(cursor) = page["metadata"]["continue"].as_str().filter(|cursor| !cursor.is_empty()) else { break };
+            request = request.with_query(vec![("continue".into(), cursor.into())]);
+        }
+        self.listing = Some(first);
+        Ok(remote.value(objects, started))
+    }
+
+    async fn get(&mut self, wire: &Wire, request: &Request, budget: &Budget) -> Result<Value, Failure> {
+        let reply = self.line.send(wire, request, Bounds { timeout: self.timeout, ..self.line.bounds() }).await?;
+        self.pause = reply.retry_after(Timestamp::now());
+        budget.spend(&reply)?;
+        reply.json().map_err(Failure::Reply)
+    }
+}
