@@ -1,0 +1,234 @@
+//! Leader election on a Lease.
+//!
+//! No clock is compared with another machine's. A leader may write for `renew_deadline` from the moment it *sent* its
+//! last accepted renewal; a standby waits `lease_duration` from the moment it *saw* that renewal. Every change of the
+//! Lease carries the resourceVersion that it was decided on.
+
+use std::{pin::pin, time::Duration};
+
+use futures::TryStreamExt;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{
+    Api,
+    api::{PostParams, WatchEvent, WatchParams},
+};
+use tokio::{
+    sync::watch,
+    task::JoinHandle,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use super::{client::Clients, leadership::Leadership, positive_duration, root_cause};
+
+/// Whether to hold an election, and its timing.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Leader election")]
+pub struct ElectionOptions {
+    /// Write only while holding the instance's Lease, so that replicas can stand by
+    #[arg(long, env = "KUBERULE_LEADER_ELECT")]
+    pub leader_elect: bool,
+
+    /// How long a standby waits for a silent leader
+    #[arg(long, env = "KUBERULE_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = positive_duration)]
+    pub lease_duration: Duration,
+
+    /// How long a leader goes on writing without a renewal
+    #[arg(long, env = "KUBERULE_RENEW_DEADLINE", default_value = "10s", value_name = "DURATION", value_parser = positive_duration)]
+    pub renew_deadline: Duration,
+
+    /// The pause between renewals, and after a failed try
+    #[arg(long, env = "KUBERULE_RETRY_PERIOD", default_value = "2s", value_name = "DURATION", value_parser = positive_duration)]
+    pub retry_period: Duration,
+}
+
+/// Timing under which two processes could write at once, or none for long.
+#[derive(Debug, thiserror::Error)]
+#[error("--retry-period must be shorter than --renew-deadline, and that shorter than --lease-duration")]
+pub struct UnsafeTiming;
+
+/// This process's part in the election of an instance.
+pub struct Election {
+    leadership: Leadership,
+    running: Option<(Candidate, JoinHandle<()>)>,
+}
+
+impl ElectionOptions {
+    /// Stands for the Lease `kuberule-INSTANCE` in the engine's namespace. Without `--leader-elect`, simply leads.
+    pub fn start(&self, clients: &Clients, instance: &str) -> Result<Election, UnsafeTiming> {
+        if !self.leader_elect {
+            return Ok(Election { leadership: Leadership::always(), running: None });
+        }
+        if self.retry_period >= self.renew_deadline || self.renew_deadline >= self.lease_duration {
+            return Err(UnsafeTiming);
+        }
+        let (term, receiver) = watch::channel(None);
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "kuberule".to_owned());
+        let candidate = Candidate {
+            api: Api::namespaced(clients.unthrottled(), clients.namespace()),
+            name: format!("kuberule-{instance}"),
+            // A restarted container keeps its host name, but must not inherit the term.
+            identity: format!("{host}_{}", uuid::Uuid::new_v4()),
+            timing: self.clone(),
+            term,
+            seen: None,
+            rival: None,
+        };
+        let task = tokio::spawn(candidate.clone().campaign());
+        Ok(Election { leadership: Leadership::following(receiver), running: Some((candidate, task)) })
+    }
+}
+
+impl Election {
+    pub fn leadership(&self) -> Leadership {
+        self.leadership.clone()
+    }
+
+    /// Ends the term and frees the Lease for a standby. Call it once the writes in flight have finished.
+    pub async fn resign(self) {
+        let Some((candidate, task)) = self.running else { return };
+        task.abort();
+        // Only once the task is gone can it no longer extend the term.
+        let _cancelled = task.await;
+        candidate.term.send_replace(None);
+        match timeout(candidate.timing.renew_deadline, candidate.release()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!("cannot release the Lease: {}", root_cause(&error)),
+            Err(_) => tracing::warn!("cannot release the Lease: the API server does not answer"),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Candidate {
+    api: Api<Lease>,
+    name: String,
+    identity: String,
+    timing: ElectionOptions,
+    term: watch::Sender<Option<Instant>>,
+    /// The Lease as last seen, if it existed.
+    seen: Option<Lease>,
+    /// When another holder's time is up. Outlives a deleted Lease, because its holder may still be writing.
+    rival: Option<Instant>,
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+impl Candidate {
+    async fn campaign(mut self) {
+        let mut is_current = false;
+        loop {
+            let outcome = match self.rival.filter(|expiry| *expiry > Instant::now()) {
+                _ if !is_current => self.read().await,
+                Some(expiry) => self.follow(expiry).await,
+                None => self.claim().await,
+            };
+            is_current = outcome.is_ok();
+            match outcome {
+                Ok(()) => {}
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                Err(error) => {
+                    tracing::warn!(lease = self.name, "cannot take part in the election: {}", root_cause(&error));
+                    sleep(self.timing.retry_period).await;
+                }
+            }
+        }
+    }
+
+    /// Gives up on a request in time to try another connection within the term.
+    async fn promptly<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+        timeout(self.timing.renew_deadline / 2, request).await.map_err(|late| kube::Error::Service(late.into()))?
+    }
+
+    async fn read(&mut self) -> kube::Result<()> {
+        let lease = self.promptly(self.api.get_opt(&self.name)).await?;
+        self.observe(lease);
+        Ok(())
+    }
+
+    fn observe(&mut self, lease: Option<Lease>) {
+        if let Some(lease) = &lease
+            && self.seen.as_ref().is_none_or(|seen| seen.spec != lease.spec)
+        {
+            self.rival = holder(lease).filter(|holder| *holder != self.identity).map(|rival| {
+                self.term.send_replace(None);
+                if self.seen.as_ref().and_then(holder) != Some(rival) {
+                    tracing::info!(lease = self.name, leader = rival, "standing by");
+                }
+                let seconds = lease.spec.as_ref().and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
+                Instant::now() + seconds.map_or(self.timing.lease_duration, Duration::from_secs)
+            });
+        }
+        self.seen = lease;
+    }
+
+    /// Watches the Lease until it is free, so that a release is noticed at once.
+    async fn follow(&mut self, mut expiry: Instant) -> kube::Result<()> {
+        let only_ours = WatchParams::default().fields(&format!("metadata.name={}", self.name));
+        // Without a version the watch starts from the present state.
+        let mut events = pin!(self.promptly(self.api.watch(&only_ours, "")).await?);
+        while let Ok(event) = timeout_at(expiry, events.try_next()).await {
+            match event? {
+                Some(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => self.observe(Some(lease)),
+                Some(WatchEvent::Deleted(_)) => self.observe(None),
+                Some(WatchEvent::Bookmark(_)) => {}
+                Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status)),
+                None => break,
+            }
+            let Some(later) = self.rival else { break };
+            expiry = later;
+        }
+        Ok(())
+    }
+
+    /// Takes or renews the Lease, then rests until the next renewal is due.
+    async fn claim(&mut self) -> kube::Result<()> {
+        let sent = Instant::now();
+        let (lease, parameters) = (self.claimed(), PostParams::default());
+        let stored = match self.seen {
+            Some(_) => self.promptly(self.api.replace(&self.name, &parameters, &lease)).await?,
+            None => self.promptly(self.api.create(&parameters, &lease)).await?,
+        };
+        self.observe(Some(stored));
+        if self.term.send_replace(Some(sent + self.timing.renew_deadline)).is_none_or(|end| end < Instant::now()) {
+            tracing::info!(lease = self.name, identity = self.identity, "leading");
+        }
+        tokio::time::sleep_until(sent + self.timing.retry_period).await;
+        Ok(())
+    }
+
+    fn claimed(&self) -> Lease {
+        let now = Some(MicroTime(Timestamp::now()));
+        let mut lease = self.seen.clone().unwrap_or_default();
+        let is_renewal = holder(&lease) == Some(&self.identity);
+        lease.metadata.name = Some(self.name.clone());
+        let spec = lease.spec.get_or_insert_with(LeaseSpec::default);
+        if !is_renewal {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = now.clone();
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.timing.lease_duration.as_secs_f64().ceil() as i32);
+        lease
+    }
+
+    async fn release(&self) -> kube::Result<()> {
+        while let Some(mut lease) = self.api.get_opt(&self.name).await?
+            && holder(&lease) == Some(&self.identity)
+        {
+            lease.spec.get_or_insert_with(LeaseSpec::default).holder_identity = None;
+            match self.api.replace(&self.name, &PostParams::default(), &lease).await {
+                // A renewal that was cut short has landed in between.
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                released => return released.map(|_| tracing::info!(lease = self.name, "released the Lease")),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Logs on stderr, one line for each record.
+
+use std::{
+    fmt::{self, Write},
+    io,
+};
+
+use opentelemetry_sdk::trace::SdkTracerProvider;
+use tracing::{Level, field::Field};
+use tracing_subscriber::{
+    Layer,
+    field::MakeExt,
+    filter::Targets,
+    fmt::format::{Writer, debug_fn},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
+
+use super::traces;
+
+/// What to log, and how.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Logs")]
+pub struct LogOptions {
+    /// The least severe level shown: error, warn, info or debug
+    #[arg(long, env = "KUBERULE_LOG_LEVEL", default_value = "info", value_name = "LEVEL", global = true)]
+    pub log_level: Level,
+
+    /// The shape of each line
+    #[arg(long, env = "KUBERULE_LOG_FORMAT", default_value = "text", value_name = "FORMAT", global = true)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error("cannot export traces as the OTEL_* variables ask: {0}")]
+    Traces(#[from] opentelemetry_otlp::ExporterBuildError),
+    #[error(transparent)]
+    Installed(#[from] tracing_subscriber::util::TryInitError),
+}
+
+/// Sends the last traces when dropped.
+#[must_use]
+pub struct LogGuard(Option<SdkTracerProvider>);
+
+impl Drop for LogGuard {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.as_ref().map(SdkTracerProvider::shutdown) {
+            tracing::warn!("cannot export the last traces: {error}");
+        }
+    }
+}
+
+impl LogOptions {
+    /// Installs the process's subscriber. Spans at `debug` level cost nothing unless traces are exported.
+    pub fn init(&self) -> Result<LogGuard, LogError> {
+        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).with_ansi(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.fmt_fields(debug_fn(write_field).delimited(" ")).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let provider = traces::provider()?;
+        let spans = provider.as_ref().map(|provider| traces::layer(provider).with_filter(own(Level::DEBUG)));
+        tracing_subscriber::registry().with(lines.with_filter(own(self.log_level))).with(spans).try_init()?;
+        Ok(LogGuard(provider))
+    }
+}
+
+/// Libraries stay silent at every level: kube logs whole response bodies, which may be Secrets.
+fn own(level: Level) -> Targets {
+    Targets::new().with_target("kuberule", level)
+}
+
+fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(line, "{field}=")?;
+    }
+    write!(line, "{}", OneLine(&format!("{value:?}")))
+}
+
+/// Shows text with its control characters escaped, so that it can neither forge a line nor steer a terminal.
+pub struct OneLine<'a>(pub &'a str);
+
+impl fmt::Display for OneLine<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .chars()
+            .try_for_each(|c| if c.is_control() { write!(out, "{}", c.escape_debug()) } else { out.write_char(c) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_escaped_and_the_rest_is_kept() {
+        assert_eq!(OneLine("a\nINFO \"é\"\r\x1b[2J\u{85}").to_string(), r#"a\nINFO "é"\r\u{1b}[2J\u{85}"#);
+    }
+}
