@@ -6,7 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 
 use super::data::Omit;
-use super::{limit, marks, missing};
+use super::{limit, marks, missing, weight};
 use crate::filters;
 
 /// The delimiters of rewritten source, so that the author's own text needs no quoting there.
@@ -33,6 +33,7 @@ pub(super) static BASE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     env.set_debug(false);
     env.remove_global("debug");
     env.add_global("omit", Value::from_object(Omit));
+    env.add_filter("_stored", weight::stored);
     missing::register(&mut env);
     marks::register(&mut env);
     filters::register(&mut env);

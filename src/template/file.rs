@@ -29,6 +29,7 @@ struct Compiled {
     reads: Vec<Read>,
     kinds: Vec<FileKind>,
     texts: Vec<String>,
+    digest: String,
 }
 
 impl File {
@@ -39,8 +40,9 @@ impl File {
         let reads = unit.file(name, &site, false)?.1.reads.clone();
         let kinds = std::mem::take(&mut unit.kinds);
         let texts = std::mem::take(&mut unit.texts);
+        let digest = hex::encode(Sha256::digest(texts.join("\0")));
         let program = unit.finish(Spot { site, text: name.to_owned() })?;
-        Ok(Self(Arc::new(Compiled { program, skeletons: Skeletons::default(), reads, kinds, texts })))
+        Ok(Self(Arc::new(Compiled { program, skeletons: Skeletons::default(), reads, kinds, texts, digest })))
     }
 
     /// The file's documents, without the empty ones.
@@ -67,8 +69,8 @@ impl File {
     }
 
     /// Changes when any of those texts does.
-    pub fn digest(&self) -> String {
-        hex::encode(Sha256::digest(self.0.texts.join("\0")))
+    pub fn digest(&self) -> &str {
+        &self.0.digest
     }
 
     /// Where the rule names the file.

@@ -2,17 +2,23 @@
 
 use std::cmp::Ordering;
 
-use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs};
+use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, Error, ErrorKind, State, Value, filters, tests};
 
 use super::data::Budget;
+use super::weight;
 
 pub(super) fn register(env: &mut Environment<'static>) {
     register_tests(env);
     env.set_unknown_method_callback(method);
     env.add_filter("_str", |value: &Value, subject: &str| text(value, subject));
     env.add_filter("_chain", chain);
-    env.add_filter("join", join);
+    env.add_filter("join", |state: &State, items: &Value, separator: Option<Value>, kwargs: Kwargs| {
+        let attribute = kwargs.get("attribute")?;
+        kwargs.assert_all_used()?;
+        join(state, items, separator.as_ref(), attribute)
+    });
+    env.add_filter("format", format);
 
     let of_text = [
         ("string", Value::from_function(filters::string)),
@@ -25,6 +31,9 @@ pub(super) fn register(env: &mut Environment<'static>) {
         ("split", Value::from_function(filters::split)),
         ("lines", Value::from_function(filters::lines)),
         ("indent", Value::from_function(filters::indent)),
+        ("safe", Value::from_function(filters::safe)),
+        ("escape", Value::from_function(filters::escape)),
+        ("e", Value::from_function(filters::escape)),
     ];
     for (name, filter) in of_text {
         adapt(env, name, filter, |value, _| (!is_missing(value)).then(|| text(value, "the value")).transpose());
@@ -78,21 +87,31 @@ fn text(value: &Value, subject: &str) -> Result<Value, Error> {
     Budget::default().text(value).map(Value::from).map_err(|problem| problem.about(subject))
 }
 
-fn replace(state: &mut State, value: &Value, from: &Value, to: &Value, count: Option<i64>) -> Result<Value, Error> {
+fn replace(state: &mut State, value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let args = args.into_values();
+    let (from, to, count, kwargs): (&Value, &Value, Option<i64>, Kwargs) = from_args(&args)?;
+    let count = count.or(kwargs.get("count")?);
+    kwargs.assert_all_used()?;
     let mut args = vec![text(from, "the text to replace")?, text(to, "the replacement")?];
     args.extend(count.map(Value::from));
     value.call_method(state, "replace", &args)
 }
 
-fn join(state: &State, items: &Value, separator: Option<Value>, kwargs: Kwargs) -> Result<String, Error> {
-    let attribute = kwargs.get::<Option<&str>>("attribute")?;
-    kwargs.assert_all_used()?;
+fn format(state: &mut State, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let spell = |arg: Value| {
+        if arg.kind() == ValueKind::Bool || is_missing(&arg) { text(&arg, "an argument") } else { Ok(arg) }
+    };
+    let args = args.into_values().into_iter().map(spell).collect::<Result<Vec<_>, _>>()?;
+    Value::from_function(filters::format).call(state, &args)
+}
+
+fn join(state: &State, items: &Value, separator: Option<&Value>, attribute: Option<&str>) -> Result<String, Error> {
     let (mut budget, mut out) = (Budget::default(), String::new());
     for (index, item) in items.try_iter()?.checked().enumerate() {
         state.consume_fuel(1)?;
         let item =
             attribute.into_iter().flat_map(|path| path.split('.')).try_fold(item?, |item, key| item.get_attr(key))?;
-        if let Some(separator) = separator.as_ref().filter(|_| index > 0) {
+        if let Some(separator) = separator.filter(|_| index > 0) {
             out.push_str(&budget.text(separator).map_err(|problem| problem.about("the separator"))?);
         }
         out.push_str(&budget.text(&item).map_err(|problem| problem.about("an item"))?);
@@ -101,26 +120,29 @@ fn join(state: &State, items: &Value, separator: Option<Value>, kwargs: Kwargs) 
 }
 
 fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Result<Value, Error> {
-    match (is_missing(value), name) {
-        (true, "get") => Ok(args.get(1).cloned().unwrap_or_default()),
-        (true, _) => Ok(Value::UNDEFINED),
-        (false, _) => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
+    match (name, args) {
+        ("get", _) if is_missing(value) => Ok(args.get(1).cloned().unwrap_or_default()),
+        _ if is_missing(value) => Ok(Value::UNDEFINED),
+        ("startswith" | "endswith", [affix]) if is_missing(affix) => Ok(Value::UNDEFINED),
+        ("join", [items]) if value.kind() == ValueKind::String => {
+            join(state, items, Some(value), None).map(Value::from)
+        }
+        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
     }
 }
 
 /// Comparison operators are rewritten to these tests, which `select` and its kin use as well.
 fn register_tests(env: &mut Environment<'static>) {
-    let equal = |left: &Value, right: &Value| !left.is_undefined() && left == right;
     for name in ["eq", "equalto", "=="] {
         env.add_test(name, equal);
     }
     for name in ["ne", "!="] {
-        env.add_test(name, move |left: &Value, right: &Value| !equal(left, right));
+        env.add_test(name, |state: &State, left: &Value, right: &Value| equal(state, left, right).map(|equal| !equal));
     }
     let mut ordered = |names: &[&'static str], accept: fn(Ordering) -> bool| {
         for name in names {
-            env.add_test(*name, move |left: &Value, right: &Value| {
-                order(left, right).map(|order| order.is_some_and(accept))
+            env.add_test(*name, move |state: &State, left: &Value, right: &Value| {
+                order(state, left, right).map(|order| order.is_some_and(accept))
             });
         }
     };
@@ -129,14 +151,27 @@ fn register_tests(env: &mut Environment<'static>) {
     ordered(&["gt", "greaterthan", ">"], Ordering::is_gt);
     ordered(&["ge", ">="], Ordering::is_ge);
     env.add_test("in", |state: &State, item: &Value, container: &Value| {
+        weight::charge(state, item)?;
         Ok::<_, Error>(!item.is_undefined() && tests::is_in(state, item, container)?)
     });
+    for (name, method) in [("startingwith", "startswith"), ("endingwith", "endswith")] {
+        env.add_test(name, move |state: &mut State, value: &Value, affix: Value| {
+            value.call_method(state, method, &[affix])
+        });
+    }
     env.add_test("_not_in", |state: &mut State, item: &Value, container: &Value| {
         state.perform_test("in", &[item.clone(), container.clone()]).map(|found| !found)
     });
 }
 
-fn order(left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
+fn equal(state: &State, left: &Value, right: &Value) -> Result<bool, Error> {
+    if left.as_object().is_some() && right.as_object().is_some() {
+        weight::charge(state, left)?;
+    }
+    Ok(!left.is_undefined() && left == right)
+}
+
+fn order(state: &State, left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
     if is_missing(left) || is_missing(right) {
         return Ok(None);
     }
@@ -145,6 +180,7 @@ fn order(left: &Value, right: &Value) -> Result<Option<Ordering>, Error> {
         let message = format!("cannot compare {} with {}", left.kind(), right.kind());
         return Err(Error::new(ErrorKind::InvalidOperation, message));
     }
+    weight::charge(state, left)?;
     Ok(Some(left.cmp(right)))
 }
 

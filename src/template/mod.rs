@@ -19,6 +19,7 @@ mod rewrite;
 mod shape;
 mod skeleton;
 mod tree;
+mod weight;
 
 #[cfg(test)]
 mod tests;

@@ -24,8 +24,8 @@ pub(super) struct Rewritten {
 
 pub(super) struct Program {
     /// The last is the one to run.
-    templates: Vec<Rewritten>,
-    spots: Vec<Spot>,
+    templates: Box<[Rewritten]>,
+    spots: Box<[Spot]>,
     whole: Spot,
     /// Built on first use: minijinja reserves over 10 KB for each template, however short.
     environment: OnceLock<Result<Box<Environment<'static>>, Problem>>,
@@ -39,7 +39,7 @@ impl fmt::Debug for Program {
 
 impl Program {
     pub fn new(templates: Vec<Rewritten>, spots: Vec<Spot>, whole: Spot) -> Result<Self, Diagnostic> {
-        let program = Self { templates, spots, whole, environment: OnceLock::new() };
+        let program = Self { templates: templates.into(), spots: spots.into(), whole, environment: OnceLock::new() };
         // Rewriting adds brackets, which can take deep nesting past the parser's limit.
         for template in &program.templates {
             machinery::parse(&template.source, &template.name, BASE.syntax().clone())

@@ -84,11 +84,11 @@ fn relocate(error: &Diagnostic, marked: &str, slots: &Slots, program: &Program) 
         Some(spot) => format!("{{{{ {} }}}}", spot.text),
         None => token.spell(""),
     });
-    let message = format!("the template's output is not valid YAML: {}", message.collect::<String>());
+    let message = format!("in the template's output: {}", message.collect::<String>());
     spot.unwrap_or(program.whole())
         .site
         .error(message)
-        .help("`{{ }}` gives a value, never YAML syntax; indent a macro's lines with `| indent(n)`")
+        .help("`{{ }}` gives a value, never YAML, so write `key: {{ x }}`; a macro's lines need `| indent(n)`")
 }
 
 fn shape(value: Json) -> Shape {

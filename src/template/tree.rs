@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use super::data::Style;
 use super::expression::{self, Piece, statements};
 use super::failure::{Failure, Problem};
-use super::origin::Origin;
+use super::origin::{Locate, Origin};
 use super::reads::Read;
 use super::rewrite::Flow;
 use super::shape::{Filler, Holes, Part, Shape};
@@ -121,36 +121,39 @@ impl Builder {
     fn shape(&mut self, node: &Node) -> Result<Shape, Diagnostic> {
         Ok(match node.value() {
             value if !holds_template(value) => Shape::Literal(value.clone()),
-            Json::String(text) => self.string(text, node)?,
+            Json::String(text) => self.string(text, &node.site(), &|offset| node.site_at(offset))?,
             Json::Array(_) => Shape::list(node.items().iter().map(|item| self.shape(item)).collect::<Result<_, _>>()?),
             _ => {
                 let mut entries = Vec::new();
                 for (key, value) in node.entries() {
-                    let key = if is_template(&key) {
-                        self.shape(&Node::detached(key.into(), value.key_site()))?
-                    } else {
-                        Shape::Literal(key.into())
-                    };
-                    entries.push((key, self.shape(&value)?));
+                    entries.push((self.key(key, &value.key_site())?, self.shape(&value)?));
                 }
                 Shape::map(entries)
             }
         })
     }
 
-    fn string(&mut self, text: &str, node: &Node) -> Result<Shape, Diagnostic> {
-        let (site, locate) = (node.site(), |offset| node.site_at(offset));
-        let (origin, root) = Origin::template(text, &locate)?;
+    fn key(&mut self, key: String, site: &Site) -> Result<Shape, Diagnostic> {
+        if !is_template(&key) {
+            return Ok(Shape::Literal(key.into()));
+        }
+        let first = site.line_text().and_then(|line| line.chars().nth(site.column.saturating_sub(1)));
+        let start = site.after(if matches!(first, Some('"' | '\'')) { "'" } else { "" });
+        self.string(&key, site, &|offset| start.after(key.get(..offset).unwrap_or_default()))
+    }
+
+    fn string(&mut self, text: &str, site: &Site, locate: Locate) -> Result<Shape, Diagnostic> {
+        let (origin, root) = Origin::template(text, locate)?;
         let body = statements(&root);
         if !body.iter().all(|stmt| matches!(stmt, Stmt::EmitRaw(_) | Stmt::EmitExpr(_))) {
-            return Ok(Shape::Value(self.add(Piece::string(&site, &origin, body)?)));
+            return Ok(Shape::Value(self.add(Piece::string(site, &origin, body)?)));
         }
         let mut parts = Vec::new();
         for stmt in body {
             match stmt {
                 Stmt::EmitExpr(emit) => {
                     parts.push(Part::Hole(
-                        self.add(Piece::expression(&site, &origin, &emit.expr, Flow::Printed)?),
+                        self.add(Piece::expression(site, &origin, &emit.expr, Flow::Printed)?),
                         Style::Plain,
                     ));
                 }

@@ -6,6 +6,7 @@ use minijinja::value::ValueKind;
 use super::{Rewriter, quote};
 use crate::diagnostic::Diagnostic;
 use crate::template::environment::Applied;
+use crate::template::marks::CAPTURED;
 use crate::template::reads::Read;
 use crate::units::jsonpath::JsonPath;
 
@@ -248,7 +249,7 @@ impl Rewriter<'_, '_> {
         }
         if matches!(&call.expr, Expr::Var(var) if var.id == "loop") {
             // Recursion over nothing prints nothing, not even the sign of captured output.
-            term = format!("({term} or {})", quote(&crate::template::marks::CAPTURED));
+            term = format!("({term} or {})", quote(&CAPTURED));
         }
         Ok(self.resolved(term + "|_captured", flow))
     }

@@ -85,6 +85,8 @@ struct Rewriter<'a, 'u> {
     /// Macros and imports, which a macro may use before they are declared.
     declared: Vec<String>,
     modules: HashSet<String>,
+    /// Whether a loop is the nearest block, `if` aside. minijinja mishandles a jump out of any other.
+    can_jump: bool,
     kinds: KindScan,
     /// The spot of the tag being rewritten.
     spot: usize,
@@ -104,6 +106,7 @@ impl<'a, 'u> Rewriter<'a, 'u> {
             scopes: Scopes::default(),
             declared: Vec::new(),
             modules: HashSet::new(),
+            can_jump: false,
             kinds: KindScan::new(nested),
             spot,
             out: String::new(),

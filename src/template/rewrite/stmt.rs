@@ -7,7 +7,7 @@ use minijinja::machinery::ast::{self, Expr, Stmt};
 use super::expr::BLOCK_OUTPUT;
 use super::{Flow, Rewriter};
 use crate::diagnostic::Diagnostic;
-use crate::template::environment::RESERVED;
+use crate::template::environment::{BLOCK, RESERVED};
 use crate::template::failure::Spot;
 use crate::template::kinds::KindScan;
 use crate::template::marks::{self, CAPTURED, Token};
@@ -59,8 +59,8 @@ impl Rewriter<'_, '_> {
                 self.at(effect.span().start_offset);
                 self.call(&effect.call).map(|call| self.block(&format!("set _unused = {call}")))
             }
-            Stmt::Continue(_) => self.jump("continue"),
-            Stmt::Break(_) => self.jump("break"),
+            Stmt::Continue(tag) => self.jump("continue", tag.span().start_offset),
+            Stmt::Break(tag) => self.jump("break", tag.span().start_offset),
             Stmt::Include(include) => self.include(include),
             Stmt::Import(import) => self.import(import),
             Stmt::FromImport(import) => self.import_names(import),
@@ -76,7 +76,17 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    fn jump(&mut self, keyword: &str) -> Done {
+    fn nested(&mut self, body: &[Stmt], can_jump: bool) -> Done {
+        let outer = std::mem::replace(&mut self.can_jump, can_jump);
+        self.body(body)?;
+        self.can_jump = outer;
+        Ok(())
+    }
+
+    fn jump(&mut self, keyword: &str, offset: u32) -> Done {
+        if !self.can_jump {
+            return Err(self.error(offset, format!("`{keyword}` must be in a loop, inside no block but `if`")));
+        }
         self.block(keyword);
         Ok(())
     }
@@ -147,7 +157,7 @@ impl Rewriter<'_, '_> {
             self.block(&head);
         }
         self.scopes.bind("loop", Bound::Always);
-        self.body(&each.body)?;
+        self.nested(&each.body, true)?;
         self.scopes.leave();
         self.block("else");
         let otherwise = self.scoped(&each.else_body)?;
@@ -162,7 +172,7 @@ impl Rewriter<'_, '_> {
         for (target, value) in &with.assignments {
             self.set(target, Some(value))?;
         }
-        self.body(&with.body)?;
+        self.nested(&with.body, false)?;
         self.scopes.leave();
         self.block("endwith");
         Ok(())
@@ -177,8 +187,9 @@ impl Rewriter<'_, '_> {
             None if flow == Flow::Kept => BLOCK_OUTPUT.to_owned(),
             None => format!("{BLOCK_OUTPUT}|_text"),
         };
+        let check = if flow == Flow::Kept { "" } else { "|_stored" };
         let target = self.target(target)?;
-        self.block(&format!("set {target} = {value}"));
+        self.block(&format!("set {target} = {value}{check}"));
         Ok(())
     }
 
@@ -206,7 +217,7 @@ impl Rewriter<'_, '_> {
     fn captured(&mut self, body: &[Stmt]) -> Done {
         self.out.push_str(&CAPTURED);
         let outer = std::mem::replace(&mut self.kinds, KindScan::new(true));
-        self.body(body)?;
+        self.nested(body, false)?;
         let inner = std::mem::replace(&mut self.kinds, outer);
         self.unit.kinds.extend(inner.finish());
         Ok(())
@@ -235,7 +246,7 @@ impl Rewriter<'_, '_> {
         // in includes, in slices and on the right of their own `set`. So they are named up front.
         let outer = self.scopes.used.iter().skip(used).filter(|name| self.scopes.bound(name).is_some());
         let outer: BTreeSet<_> = outer.map(|name| format!("{name}, ")).collect();
-        let (open, close) = crate::template::environment::BLOCK;
+        let (open, close) = BLOCK;
         let mention = format!("{open} if false and [{}] {close}{open} endif {close}", String::from_iter(outer));
         self.out.insert_str(start, &mention);
         self.block(end);

@@ -19,6 +19,10 @@ fn mistakes_are_found_at_load_with_their_place_and_a_suggestion() {
     assert_error(tree(r#"'{% include "x" %}'"#), &["only a template file"]);
     assert_error(file("a: 1\nb: {{ é }}"), &["main.j2:2:7:", "syntax error"]);
     assert_error(file("a: 1\né: {{ .Values.x }}"), &["main.j2:2:7:", "begins with a variable"]);
+    for body in ["{% with %}{% break %}{% endwith %}", "{% set a %}{% continue %}{% endset %}", "{% else %}{% break %}"]
+    {
+        assert_error(file(&format!("{{% for i in [1] %}}{body}{{% endfor %}}")), &["must be in a loop"]);
+    }
     assert_error(file("{% extends 'x' %}"), &["not supported"]);
     assert_error(file("a: \u{1}0v"), &["main.j2:1:4:", "control character"]);
 }
@@ -43,6 +47,8 @@ fn a_missing_value_is_never_written() {
         ("{{ [1, {k: a.b}] }}", "`[1, {k: a.b}]` holds an undefined value"),
         ("{{ a.b | lower }}", "`a.b | lower` is undefined"),
         ("{{ a.b | int }}", "`a.b | int` is undefined"),
+        ("{{ '%s' | format(a.b) }}", "an argument is undefined"),
+        ("{{ k.join([a.b]) }}", "an item is undefined"),
         ("{{ k ~ a.b }}", "`a.b` is undefined"),
         ("{{ [k, a.b] | join }}", "an item is undefined"),
         ("{% if k %}x{{ a.b }}{% endif %}", "`a.b` is undefined"),
@@ -80,7 +86,7 @@ fn errors_point_into_the_file_that_made_them() {
     assert_error(render("a: 1\n{% include 'part.j2' %}"), &["part.j2:3:7:", "`1 // 0` failed"]);
     assert_error(
         render("l:\n{% for x in list %}\n- {{ x }}\n{% endfor %}\nok: 1\nbad: a: {{ list }}\nz: 1"),
-        &["main.j2:6:1:", "not valid YAML"],
+        &["main.j2:6:1:", "invalid YAML"],
     );
     assert_error(
         render("{% macro m() %}\na: 1\nb: c: d\n{% endmacro %}\nk:\n  {{ m() | indent(2) }}"),
@@ -138,13 +144,21 @@ fn each_limit_is_refused_by_name() {
         render(&format!("{{% for i in range(4000) %}}{}{{% endfor %}}", "#".repeat(10_000))),
         &["output size limit"],
     );
-    let nest = |item| {
+    let grow = |step| {
         format!(
-            "{{% set ns = namespace(v=big) %}}{{% for i in range({item}) %}}{{% set ns.v = [ns.v, ns.v] %}}{{% endfor %}}v: {{{{ ns.v }}}}"
+            "{{% set ns = namespace(v=big) %}}{{% for i in range(100000) %}}{{% set ns.v = {step} %}}{{% endfor %}}"
         )
     };
-    assert_error(render(&nest(60)), &["output size limit"]);
-    assert_error(render(&nest(200)), &["value depth limit"]);
+    assert_error(render(&grow("[ns.v, ns.v]")), &["fuel limit"]);
+    assert_error(render(&grow("{'k': [ns.v]}")), &["value depth limit"]);
+    assert_error(render(&grow("[ns]")), &["cannot be compared, or put in another"]);
+    let doubled = format!("{{% set a, b = big, big %}}{}", "{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60));
+    assert_error(render(&format!("{doubled}v: {{{{ a }}}}")), &["output size limit"]);
+    assert_error(render(&format!("{doubled}v: {{{{ a == b }}}}")), &["fuel limit"]);
+    assert_error(
+        render(&format!("{{% set a = 1 %}}{}v: {{{{ a }}}}", "{% set a = [a] %}".repeat(200))),
+        &["value depth limit"],
+    );
     assert_error(expression(&vec!["1"; 10_000].join("+")), &["limit of 250 operators"]);
     assert_error(render(&format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(5000))), &["limit of 250"]);
 }

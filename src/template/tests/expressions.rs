@@ -46,7 +46,9 @@ fn missing_paths_are_false() {
         "missing[1:]",
         "a[missing]",
         "omit",
-        "missing is startingwith('a')",
+        "missing is startingwith('')",
+        "a.s is endingwith(missing)",
+        "a.s.startswith(missing)",
     ];
     for text in conditions {
         assert_eq!(expression(text).unwrap().test(&context(DATA)), Ok(false), "{text}");
@@ -77,6 +79,7 @@ fn expressions_keep_their_meaning_when_rewritten() {
         ("a.missing.c | lower | default('d')", json!("d")),
         ("missing | int(7)", json!(7)),
         ("a.s | replace('-', t) | upper", json!("ATRUEB")),
+        ("'%s-%02d' | format(t, 1) | replace('t', 'T', count=1)", json!("True-01")),
         (" {{ a.b }} ", json!(2)),
     ];
     for (text, expected) in cases {

@@ -89,6 +89,13 @@ fn whatever_looks_at_captured_output_sees_its_text() {
 }
 
 #[test]
+fn a_loop_can_skip_stop_and_gather() {
+    let text = "{% set ns = namespace(seen=[]) %}{% for i in range(9) %}{% if i == 1 %}{% continue %}{% elif i > 2 %}{% break %}{% endif %}
+{% set ns.seen = ns.seen + [i] %}{% endfor %}v: {{ ns.seen }}";
+    assert_eq!(render(text), json!({"v": [0, 2]}));
+}
+
+#[test]
 fn a_macro_sees_the_names_around_it() {
     let text = "{% set s = 'abc' %}{% set i = 1 %}{% macro f() %}{% set i = i + 1 %}{{ s[i:] }}{{ g() }}{% endmacro %}{% macro g() %}!{% endmacro %}v: {{ f() }}";
     assert_eq!(render(text), json!({"v": "c!"}));
@@ -145,7 +152,7 @@ fn line_endings_and_a_byte_order_mark_change_nothing() {
 
 #[test]
 fn the_digest_covers_included_files() {
-    let digest = |part| file_with("{% include 'part.j2' %}", &[("part.j2", part)]).unwrap().digest();
+    let digest = |part| file_with("{% include 'part.j2' %}", &[("part.j2", part)]).unwrap().digest().to_owned();
     assert_ne!(digest("a: 1"), digest("a: 2"));
 }
 
