@@ -3,6 +3,7 @@
 
 pub mod control_plane;
 mod engine;
+pub mod http_server;
 mod objects;
 
 use std::{
