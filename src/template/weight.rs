@@ -19,7 +19,10 @@ pub(super) fn charge(state: &State, value: &Value) -> Result<(), Error> {
 
 /// Checks a value on its way into a namespace, the only place where a loop can grow one.
 pub(super) fn stored(state: &State, value: Value) -> Result<Value, Error> {
-    charge(state, &value).map(|()| value)
+    charge(state, &value)?;
+    // `list + [item]` is lazy, and each layer of that would slow every later walk.
+    let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) && !value.is_tuple();
+    if is_list { value.try_iter()?.checked().collect() } else { Ok(value) }
 }
 
 fn charge_at(state: &State, value: &Value, depth: usize) -> Result<(), Error> {
