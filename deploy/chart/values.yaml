@@ -1,0 +1,43 @@
+# Names this installation's marks, Lease and objects. Each installation in a cluster needs its own.
+instance: default
+
+# Built from deploy/Dockerfile. The tag defaults to the chart's appVersion.
+image:
+  repository: kuberule
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# One leads; the others stand by with warm caches.
+replicas: 2
+
+# Refuses a ConfigMap of rules unless it acts as the ServiceAccount of its own name.
+requireAccount: false
+
+logFormat: json
+
+# More flags for `kuberule run`, and more variables, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Memory follows what the rules watch: see "Sizing" in docs/operations.md.
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+
+# Also renders the Namespace, enforcing the restricted Pod Security standard. For `helm template`.
+createNamespace: false
+
+# Both need the Prometheus operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}

@@ -1,0 +1,191 @@
+---
+# Source: kuberule/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: "kuberule"
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
+
+---
+# Source: kuberule/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kuberule
+  namespace: "kuberule"
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kuberule
+      app.kubernetes.io/instance: "default"
+
+---
+# Source: kuberule/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kuberule
+  namespace: "kuberule"
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+---
+# Source: kuberule/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuberule
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+rules:
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+---
+# Source: kuberule/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kuberule
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kuberule}
+subjects:
+  - {kind: ServiceAccount, name: kuberule, namespace: "kuberule"}
+
+---
+# Source: kuberule/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kuberule
+  namespace: "kuberule"
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kuberule-state-default]
+    verbs: [get, update, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kuberule-default]
+    verbs: [get, watch, update]
+---
+# Source: kuberule/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kuberule
+  namespace: "kuberule"
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kuberule}
+subjects:
+  - {kind: ServiceAccount, name: kuberule, namespace: "kuberule"}
+---
+# Source: kuberule/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: kuberule
+  namespace: "kuberule"
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+spec:
+  selector:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
+
+---
+# Source: kuberule/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kuberule
+  namespace: "kuberule"
+  labels:
+    app.kubernetes.io/name: kuberule
+    app.kubernetes.io/instance: "default"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kuberule
+      app.kubernetes.io/instance: "default"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kuberule
+        app.kubernetes.io/instance: "default"
+    spec:
+      serviceAccountName: kuberule
+      # Service links would add variables that start with KUBERULE_, like those that set flags.
+      enableServiceLinks: false
+      # Covers a write in flight (--request-timeout) and the release of the Lease.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: kuberule
+          image: "kuberule:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --configmaps
+            - --leader-elect
+            - --instance=default
+            - --namespace=kuberule
+            - --metrics-addr=0.0.0.0:8080
+            - --log-format=json
+          ports:
+            - {name: metrics, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: kuberule
+              app.kubernetes.io/instance: "default"
