@@ -49,6 +49,15 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [kuberule-webhook-default]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # This role owns those configurations, so that an uninstall takes them with it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [kuberule]
+    verbs: [get]
 ---
 # Source: kuberule/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -90,6 +99,13 @@ rules:
     resources: [leases]
     resourceNames: [kuberule-default]
     verbs: [get, watch, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kuberule-webhook-default]
+    verbs: [list, watch, update]
 ---
 # Source: kuberule/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -119,6 +135,7 @@ spec:
     app.kubernetes.io/instance: "default"
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
+    - {name: webhook, port: 443, targetPort: webhook}
 
 ---
 # Source: kuberule/templates/deployment.yaml
@@ -162,8 +179,15 @@ spec:
             - --namespace=kuberule
             - --metrics-addr=0.0.0.0:8080
             - --log-format=json
+            - --webhook-service=kuberule
+            - --webhook-owner=kuberule
           ports:
             - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
+          # Keeps answering the API server until the Service has dropped this Pod.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -14,6 +14,11 @@ replicas: 2
 # Refuses a ConfigMap of rules unless it acts as the ServiceAccount of its own name.
 requireAccount: false
 
+# Serves `admit` rules, and refuses broken edits to ConfigMaps of rules. Whoever holds the right to register a webhook
+# can read and change every write to the cluster, so turn this off if you need neither.
+admission:
+  enabled: true
+
 logFormat: json
 
 # More flags for `kuberule run`, and more variables, such as OTEL_EXPORTER_OTLP_ENDPOINT.

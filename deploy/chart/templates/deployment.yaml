@@ -32,6 +32,10 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --metrics-addr=0.0.0.0:8080
             - --log-format={{ .Values.logFormat }}
+            {{- if .Values.admission.enabled }}
+            - --webhook-service={{ include "kuberule.name" . }}
+            - --webhook-owner={{ include "kuberule.name" . }}
+            {{- end }}
             {{- if .Values.requireAccount }}
             - --require-account
             {{- end }}
@@ -44,6 +48,13 @@ spec:
           {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
+            {{- if .Values.admission.enabled }}
+            - {name: webhook, containerPort: 9443}
+          # Keeps answering the API server until the Service has dropped this Pod.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -27,6 +27,15 @@ rules:
     resources: [leases]
     resourceNames: [kuberule-{{ .Values.instance }}]
     verbs: [get, watch, update]
+  {{- if .Values.admission.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [kuberule-webhook-{{ .Values.instance }}]
+    verbs: [list, watch, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -46,6 +55,17 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
+  {{- if .Values.admission.enabled }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [kuberule-webhook-{{ .Values.instance }}]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # This role owns those configurations, so that an uninstall takes them with it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ $name }}]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,3 +7,6 @@ spec:
     {{- include "kuberule.labels" . | nindent 4 }}
   ports:
     - {name: metrics, port: 8080, targetPort: metrics}
+    {{- if .Values.admission.enabled }}
+    - {name: webhook, port: 443, targetPort: webhook}
+    {{- end }}
