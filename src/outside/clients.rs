@@ -22,7 +22,7 @@ type Settings = (Option<Tls>, Connections);
 pub(super) struct Clients(Mutex<HashMap<Settings, Weak<Client>>>);
 
 impl Clients {
-    #[expect(deprecated, reason = "ring is the provider that builds without a C++ toolchain")]
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it too")]
     pub fn new() -> Self {
         // It is an error only if a provider is installed already.
         let _ = rustls::crypto::ring::default_provider().install_default();
