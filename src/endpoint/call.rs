@@ -12,7 +12,7 @@ use serde_json::{Map, Value as Json, json};
 use super::collection::Field;
 use super::request::{PathTemplate, Request, headers, pairs};
 use super::setting::{Reader, given, required};
-use super::spec::CallSpec;
+use super::spec::{CallSpec, OnError};
 use super::target::TargetTemplate;
 use super::{Collection, Endpoints, Target};
 use crate::diagnostic::Diagnostic;
@@ -33,6 +33,7 @@ pub struct Call {
     /// Each must pass just before the request is sent.
     pub checks: Vec<Check>,
     pub request: Option<Request>,
+    pub on_error: OnError,
     verdicts: Arc<BTreeMap<u16, Verdict>>,
 }
 
@@ -150,6 +151,7 @@ pub struct CallTemplate {
     headers: Option<Tree>,
     body: Option<Tree>,
     fresh: Option<Expression>,
+    on_error: OnError,
     collections: Vec<Arc<Collection>>,
     verdicts: Arc<BTreeMap<u16, Verdict>>,
     reads: Vec<Read>,
@@ -157,7 +159,7 @@ pub struct CallTemplate {
 
 impl CallTemplate {
     pub fn compile(node: &Node, endpoints: &Endpoints) -> Result<Self, Diagnostic> {
-        node.parse::<CallSpec>()?;
+        let CallSpec { on_error, .. } = node.parse()?;
         let mut reader = Reader::default();
         let target = TargetTemplate::compile(node, &required(node, "endpoint")?, endpoints, &mut reader)?;
         let fresh = given(node, "fresh").map(|fresh| Expression::compile(&fresh)).transpose()?;
@@ -180,6 +182,7 @@ impl CallTemplate {
             headers: reader.optional(node, "headers")?,
             body: reader.optional(node, "body")?,
             fresh,
+            on_error,
             verdicts: Arc::new(verdicts(node)?),
             reads: reader.reads,
         })
@@ -202,7 +205,13 @@ impl CallTemplate {
             })
         });
         let checks = self.fresh.as_ref().map(|fresh| self.checks(fresh, context)).transpose()?.unwrap_or_default();
-        Ok(Call { target, checks, request: request.transpose()?, verdicts: self.verdicts.clone() })
+        Ok(Call {
+            target,
+            checks,
+            request: request.transpose()?,
+            on_error: self.on_error,
+            verdicts: self.verdicts.clone(),
+        })
     }
 
     fn checks(&self, fresh: &Expression, context: &Value) -> Result<Vec<Check>, Diagnostic> {

@@ -29,7 +29,7 @@ pub use feed::{Feed, FeedTemplate, Pace, Question, Reading};
 pub use probe::{Answer, Probe, Streak};
 pub use remote::Remote;
 pub use request::{Reply, Request};
-pub use spec::{CallSpec, EndpointSpec, FeedSpec};
+pub use spec::{CallSpec, EndpointSpec, FeedSpec, OnError};
 pub use target::{CredentialSource, Target};
 
 use self::definition::Definition;

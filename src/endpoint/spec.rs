@@ -227,4 +227,15 @@ pub struct CallSpec {
     pub give_up: Vec<u16>,
     /// An expression: collection items that must be unchanged when the request is sent.
     pub fresh: Option<String>,
+    #[serde(default)]
+    pub on_error: OnError,
+}
+
+/// What later actions do when a call fails. The failure is reported and retried either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum OnError {
+    #[default]
+    Stop,
+    Continue,
 }
