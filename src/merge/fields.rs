@@ -1,0 +1,158 @@
+//! The set of fields that one holder asks for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Want,
+    entry::{Children, Finder, describe, is_zero},
+    want::fits,
+};
+use crate::schema::{Schema, Shape};
+
+/// A tree of steps. It is stored as nested maps, with `0` for a leaf.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Fields {
+    Leaf(u8),
+    Branch(BTreeMap<String, Fields>),
+}
+
+impl Fields {
+    pub fn of(want: &Want) -> Self {
+        match want {
+            Want::Branch(_, children) => {
+                Self::Branch(children.iter().map(|(step, child)| (step.clone(), Self::of(child))).collect())
+            }
+            _ => Self::Leaf(0),
+        }
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        matches!(self, Self::Leaf(_))
+    }
+
+    pub fn get(&self, step: &str) -> Option<&Self> {
+        match self {
+            Self::Branch(children) => children.get(step),
+            Self::Leaf(_) => None,
+        }
+    }
+
+    /// Adds `other`, which wins where one has a leaf and the other a branch.
+    pub fn extend(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Branch(children), Self::Branch(additions)) => {
+                additions
+                    .into_iter()
+                    .for_each(|(step, addition)| children.entry(step).or_insert(Self::Leaf(0)).extend(addition));
+            }
+            (this, other) => *this = other,
+        }
+    }
+
+    /// Drops what `other` does not have.
+    pub fn retain(&mut self, other: &Self) {
+        if let Self::Branch(children) = self {
+            children.retain(|step, child| {
+                let theirs = other.get(step).filter(|theirs| theirs.is_leaf() == child.is_leaf());
+                theirs.inspect(|theirs| child.retain(theirs)).is_some()
+            });
+        }
+    }
+
+    /// The leaves, as paths for people to read.
+    pub fn paths(&self, object: &Value) -> Vec<String> {
+        fn collect(fields: &Fields, live: Option<&Value>, path: String, found: &mut Vec<String>) {
+            match fields {
+                Fields::Branch(children) if !children.is_empty() => {
+                    let mut finder = Finder::default();
+                    for (step, child) in children {
+                        collect(child, finder.child(live, step), describe(&path, live, step), found);
+                    }
+                }
+                _ => found.push(path),
+            }
+        }
+        let mut found = Vec::new();
+        collect(self, Some(object), String::new(), &mut found);
+        found
+    }
+
+    /// Settles each field on which `want` and this set's holder disagree, by dropping it from the loser.
+    /// Returns the paths that `want` lost.
+    pub(super) fn contest(
+        &mut self,
+        want: &mut Want,
+        live: Option<&Value>,
+        want_wins: bool,
+        path: &str,
+    ) -> Vec<String> {
+        let (Self::Branch(held), Want::Branch(_, wanted)) = (self, want) else { return Vec::new() };
+        let (mut finder, mut lost) = (Finder::default(), Vec::new());
+        wanted.retain_mut(|(step, want)| {
+            let Some(theirs) = held.get_mut(step) else { return true };
+            let child = finder.child(live, step);
+            if want.is_met_by(child) {
+                return true;
+            }
+            let path = describe(path, live, step);
+            if !theirs.is_leaf() && matches!(want, Want::Branch(..)) {
+                lost.extend(theirs.contest(want, child, want_wins, &path));
+                return true;
+            }
+            if want_wins {
+                held.remove(step);
+            } else {
+                lost.push(path);
+            }
+            want_wins
+        });
+        lost
+    }
+
+    /// What these fields hold in `live`, as a want that puts it there again.
+    pub(super) fn replay(&self, live: Option<&Value>, schema: &Schema) -> Option<Want> {
+        let Self::Branch(children) = self else { return Some(live.cloned().map_or(Want::Remove, Want::Set)) };
+        let is_list = live?.is_array();
+        let shape = Some(schema.shape()).filter(|shape| live.is_some_and(|live| fits(*shape, live)));
+        let mut finder = Finder::default();
+        let mut found: Vec<_> = children
+            .iter()
+            .map(|(step, child)| {
+                (live.and_then(Value::as_array).and_then(|list| finder.position(list, step)), step, child)
+            })
+            .collect();
+        found.sort_by_key(|(at, ..)| *at);
+        let replayed = found.into_iter().filter_map(|(_, step, child)| {
+            let schema = if is_list { schema.items() } else { schema.field(step) };
+            Some((step.clone(), child.replay(finder.child(live, step), &schema)?))
+        });
+        Some(Want::Branch(if is_list { Shape::List } else { shape.unwrap_or(Shape::Any) }, replayed.collect()))
+    }
+
+    /// Removes these fields from an applied object, except those in `kept`.
+    pub(super) fn remove_from(&self, container: &mut Value, kept: &[&Self], schema: &Schema, depth: usize) {
+        let Self::Branch(fields) = self else { return };
+        let mut children = Children::of(container);
+        for (step, field) in fields {
+            let kept: Vec<&Self> = kept.iter().filter_map(|kept| kept.get(step)).collect();
+            if kept.iter().any(|kept| kept.is_leaf() || *kept == field) {
+                continue;
+            }
+            let is_entry = children.is_list();
+            let schema = if is_entry { schema.items() } else { schema.field(step) };
+            let (mut child, at) = children.take(step);
+            // The server's defaults go with an entry or a struct. Maps and lists may hold what others added.
+            let goes_whole = field.is_leaf() || is_entry || (depth > 0 && schema.shape() == Shape::Struct);
+            child.take_if(|_| kept.is_empty() && goes_whole);
+            if let Some(value) = &mut child {
+                field.remove_from(value, &kept, &schema, depth + 1);
+            }
+            child.take_if(|value| kept.is_empty() && is_zero(value));
+            children.put(step, at, child, None);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! What patches displaced, and how to put it back.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Fields, Want,
+    entry::{Children, Finder, is_zero},
+    owners::Owners,
+};
+use crate::{
+    object::{Holder, fingerprint},
+    schema::Shape,
+};
+
+/// A tree of steps, with a note wherever the object differs from its base or from what was asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trace {
+    #[serde(rename = "undo", default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+    /// Hashes of a value that was asked for, and of what the server made of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echo: Option<(String, String)>,
+    #[serde(rename = "in", default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub children: BTreeMap<String, Trace>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    /// A value was set or removed.
+    #[serde(rename = "set")]
+    Replaced {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        was: Option<Value>,
+        /// Hashes of our last two values; any other value is someone else's, and so the new base. The earlier one
+        /// matters under `status`, which is written after the record. Empty for a list member, whose step says all.
+        now: Vec<String>,
+        /// Where a removed list entry stood.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        at: Option<usize>,
+    },
+    /// A map or list was added. It goes when it is empty.
+    Container,
+    /// A struct was added. It goes with the server's defaults, unless someone else has set a field in it.
+    Struct,
+    /// A list entry was added by this holder. It goes whole.
+    Entry(Holder),
+}
+
+/// The holders whose fields stay, each narrowed to the place being restored.
+pub type Keepers<'a> = [(&'a Holder, &'a Fields)];
+
+fn hash(value: Option<&Value>) -> String {
+    // The server drops zero values, and that must not look like someone else's change.
+    value.filter(|value| !is_zero(value)).map(fingerprint).unwrap_or_default()
+}
+
+impl Trace {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn any(&self, test: &impl Fn(&Change) -> bool) -> bool {
+        self.change.as_ref().is_some_and(test) || self.children.values().any(|child| child.any(test))
+    }
+
+    fn is_ours(&self, live: Option<&Value>) -> bool {
+        let Some(Change::Replaced { now, .. }) = &self.change else { return false };
+        let live = hash(live);
+        let echoed = self.echo.as_ref().is_some_and(|(sent, got)| now.contains(sent) && *got == fingerprint(&live));
+        now.is_empty() || now.contains(&live) || echoed
+    }
+
+    pub fn note_made(&mut self, shape: Shape) {
+        self.children.clear();
+        self.change = Some(if shape == Shape::Struct { Change::Struct } else { Change::Container });
+    }
+
+    pub fn note_replaced(
+        &mut self,
+        displaced: Option<Value>,
+        value: Option<&Value>,
+        at: Option<usize>,
+        is_member: bool,
+    ) {
+        let mut now: Vec<String> = (!is_member).then(|| hash(value)).into_iter().collect();
+        let ours = self.is_ours(displaced.as_ref());
+        self.change = Some(match self.change.take() {
+            Some(Change::Replaced { was, at: first_at, .. }) if ours => {
+                now.extend((!is_member).then(|| hash(displaced.as_ref())));
+                Change::Replaced { was, now, at: first_at.or(at) }
+            }
+            _ => Change::Replaced { was: displaced, now, at },
+        });
+        self.children.clear();
+    }
+
+    /// Forgets earlier values, which only `status` needs: elsewhere the record and the value change together.
+    pub fn forget_earlier_values(&mut self) {
+        if let Some(Change::Replaced { now, .. }) = &mut self.change {
+            now.truncate(1);
+        }
+        self.children.values_mut().for_each(Self::forget_earlier_values);
+    }
+
+    /// Undoes every change below `container` that no keeper holds. Returns whether a displaced value came back.
+    pub fn restore(&mut self, container: &mut Value, keepers: &Keepers, owners: &Owners) -> bool {
+        let mut children = Children::of(container);
+        let mut restored = false;
+        for (step, trace) in &mut self.children {
+            let keepers: Vec<_> =
+                keepers.iter().filter_map(|(holder, fields)| Some((*holder, fields.get(step)?))).collect();
+            let (mut child, at) = children.take(step);
+            let mut new_at = None;
+            if let Some(Change::Replaced { was, at, .. }) = &trace.change {
+                // Whoever holds a branch here merged into the base, so a replaced value is not theirs to keep.
+                let is_branch_over_leaf = was.as_ref().is_some_and(|was| !was.is_object() && !was.is_array());
+                if !keepers.iter().any(|(_, fields)| fields.is_leaf() || is_branch_over_leaf) {
+                    if trace.is_ours(child.as_ref()) {
+                        restored |= was.is_some();
+                        (child, new_at) = (was.clone(), *at);
+                    }
+                    trace.change = None;
+                }
+            } else if let Some(value) = &mut child {
+                let owners = owners.within(step, at.map(|_| &*value));
+                let before = matches!(trace.change, Some(Change::Entry(_))).then(|| value.clone());
+                restored |= trace.restore(value, &keepers, &owners);
+                let goes = match &mut trace.change {
+                    Some(Change::Entry(maker)) if !keepers.iter().any(|(holder, _)| *holder == maker) => {
+                        // Another holder inherits the entry only if it asks for all of it, not just for a part.
+                        let heir = keepers.first().filter(|_| before.as_ref() == Some(&*value));
+                        heir.inspect(|(heir, _)| *maker = (*heir).clone()).is_none()
+                    }
+                    Some(Change::Container) => keepers.is_empty() && is_zero(value),
+                    Some(Change::Struct) => keepers.is_empty() && (is_zero(value) || owners.are_none()),
+                    _ => false,
+                };
+                if goes || keepers.is_empty() {
+                    *trace = Self::default();
+                }
+                child.take_if(|_| goes);
+            } else {
+                *trace = Self::default();
+            }
+            children.put(step, at, child, new_at);
+        }
+        restored
+    }
+
+    /// Drops the notes on fields that nobody holds.
+    pub fn tidy(&mut self, held: &[&Fields]) {
+        self.children.retain(|step, trace| {
+            let held: Vec<&Fields> = held.iter().filter_map(|fields| fields.get(step)).collect();
+            trace.echo.take_if(|_| held.is_empty());
+            trace.tidy(&held);
+            !trace.is_empty()
+        });
+    }
+
+    /// Where the server is known to turn what is wanted into what is there, asks for what is there.
+    pub fn accept_echoes(&self, want: &mut Want, live: Option<&Value>) {
+        if self.echo.as_ref().is_some_and(|echo| Some(echo) == echo_of(want, live).as_ref()) {
+            *want = live.cloned().map_or(Want::Remove, Want::Set);
+        } else if let Want::Branch(_, children) = want {
+            let mut finder = Finder::default();
+            for (step, want) in children {
+                self.children.get(step).inspect(|trace| trace.accept_echoes(want, finder.child(live, step)));
+            }
+        }
+    }
+
+    /// Notes each wanted value that was `sent` and came back otherwise: defaulted, rewritten or dropped.
+    pub fn note_echoes(&mut self, want: &Want, sent: Option<&Value>, got: Option<&Value>) {
+        match want {
+            Want::Branch(_, children) if !children.is_empty() => {
+                let (mut in_sent, mut in_got) = (Finder::default(), Finder::default());
+                for (step, want) in children {
+                    let (sent, got) = (in_sent.child(sent, step), in_got.child(got, step));
+                    if sent != got {
+                        self.children.entry(step.clone()).or_default().note_echoes(want, sent, got);
+                    }
+                }
+            }
+            _ if want.is_met_by(sent) && !want.is_met_by(got) => self.echo = echo_of(want, got),
+            _ => {}
+        }
+    }
+}
+
+fn echo_of(want: &Want, got: Option<&Value>) -> Option<(String, String)> {
+    let sent = match want {
+        Want::Set(value) | Want::Member(value) => hash(Some(value)),
+        Want::Remove => hash(None),
+        Want::Branch(_, children) if children.is_empty() => hash(Some(&json!({}))),
+        _ => return None,
+    };
+    Some((sent, fingerprint(&hash(got))))
+}

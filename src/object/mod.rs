@@ -1,0 +1,37 @@
+//! Objects as the engine keeps them: their names, their compact form, and queries over them.
+
+mod instance;
+mod name;
+mod projection;
+mod query;
+mod secrets;
+mod stored;
+
+pub use instance::{DOMAIN, Instance};
+pub use name::{Holder, KindRef, Name, ObjectId};
+pub use projection::Projection;
+pub use query::{FieldPath, Query};
+pub use secrets::{HIDDEN, Secrets, is_secret};
+pub use stored::{Sections, Stored, Version};
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// The string at a JSON pointer, or `""`.
+pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// A short hash of anything serialisable. Records and Event names store it, so it must never change.
+pub fn fingerprint(value: &impl serde::Serialize) -> String {
+    let digest = Sha256::digest(serde_json::to_vec(value).unwrap_or_default());
+    hex::encode(&digest[..6])
+}
+
+/// Whether `name` is a DNS label, as the names of rules and instances must be.
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}

@@ -1,0 +1,144 @@
+//! Names of objects, kinds and holders.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::text;
+use crate::schema::Kind;
+
+/// A namespace (empty for cluster scope) and a name, in one allocation that sorts by namespace first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self([namespace, name].join("\0").into())
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let field = |key| object["metadata"][key].as_str().unwrap_or_default();
+        Self::new(field("namespace"), field("name"))
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0.split_once('\0').map_or("", |(namespace, _)| namespace)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('\0').map_or("", |(_, name)| name)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace() {
+            "" => f.write_str(self.name()),
+            namespace => write!(f, "{namespace}/{}", self.name()),
+        }
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// What makes an object the same one, whichever API version it is read through.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    pub name: Name,
+}
+
+impl ObjectId {
+    pub fn new(kind: &Kind, name: &Name) -> Self {
+        Self { group: kind.group.clone(), kind: kind.kind.clone(), name: name.clone() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let group = text(object, "/apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
+        Self { group: group.into(), kind: text(object, "/kind").into(), name: Name::of(object) }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}
+
+/// A kind as a rule names it, before discovery has resolved it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KindRef {
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_version: Option<String>,
+}
+
+impl KindRef {
+    pub fn new(kind: &str, api_version: Option<&str>) -> Self {
+        Self { kind: kind.into(), api_version: api_version.map(Into::into) }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        Self::new(text(object, "/kind"), object["apiVersion"].as_str())
+    }
+
+    pub fn exactly(kind: &Kind) -> Self {
+        Self { kind: kind.kind.clone(), api_version: Some(kind.api_version()) }
+    }
+
+    /// Whether the two can name the same kind.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && (self.api_version.is_none() || other.api_version.is_none() || self.api_version == other.api_version)
+    }
+}
+
+impl fmt::Display for KindRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind)?;
+        self.api_version.iter().try_for_each(|version| write!(f, " ({version})"))
+    }
+}
+
+/// A rule and the object it runs for: the owner of what is applied and patched. Layers stack in this order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Holder {
+    pub rule: Arc<str>,
+    /// The watched object's kind and name; none for a rule that watches nothing.
+    pub object: Option<(Arc<str>, Name)>,
+}
+
+impl From<String> for Holder {
+    fn from(text: String) -> Self {
+        match text.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [rule, kind, namespace, name] => {
+                Self { rule: rule.into(), object: Some((kind.into(), Name::new(namespace, name))) }
+            }
+            _ => Self { rule: text.into(), object: None },
+        }
+    }
+}
+
+impl From<Holder> for String {
+    fn from(Holder { rule, object }: Holder) -> Self {
+        match object {
+            Some((kind, name)) => format!("{rule}/{kind}/{}/{}", name.namespace(), name.name()),
+            None => rule.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {}", self.rule)?;
+        self.object.iter().try_for_each(|(kind, name)| write!(f, " for {kind} {name}"))
+    }
+}
