@@ -2,4 +2,5 @@
 
 mod request;
 
-pub use request::{Operation, Request, Route, Verdict};
+pub use crate::rule::Operation;
+pub use request::{Request, Route, Verdict};

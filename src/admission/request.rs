@@ -1,15 +1,8 @@
 //! What admission is asked, and what it answers.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Operation {
-    Create,
-    Update,
-    Delete,
-}
+use crate::rule::Operation;
 
 /// A write that the API server is about to make.
 #[derive(Clone, Debug, PartialEq)]

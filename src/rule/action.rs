@@ -1,0 +1,260 @@
+//! Actions, as compiled.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    Compiler, Definitions, Each, Id, Output, expression,
+    syntax::{ActionSpec, EventSpec},
+};
+use crate::{
+    diagnostic::{Diagnostic, Site},
+    endpoint::CallTemplate,
+    object::Projection,
+    template::{Expression, File, Read, Tree},
+    yaml::Node,
+};
+
+/// Each action, with the options that only it takes.
+const VERBS: [(&str, &[&str]); 12] = [
+    ("apply", &["kinds", "namespace", "adopt", "owned", "prune", "recreate", "crossNamespace"]),
+    ("create", &["kinds", "namespace", "owned", "crossNamespace"]),
+    ("patch", &["target"]),
+    ("edit", &["target"]),
+    ("scale", &["target"]),
+    ("event", &["target"]),
+    ("delete", &["gracePeriod"]),
+    ("call", &[]),
+    ("wait", &["message"]),
+    ("deny", &[]),
+    ("warn", &[]),
+    ("actions", &[]),
+];
+const COMMON_OPTIONS: [&str; 5] = ["if", "each", "as", "let", "lookup"];
+
+#[derive(Debug)]
+pub struct Action {
+    /// Rises in the order written.
+    pub id: Id,
+    pub verb: &'static str,
+    pub site: Site,
+    pub each: Option<Each>,
+    pub definitions: Arc<Definitions>,
+    pub condition: Option<Expression>,
+    /// None where the action is on `object`, or on nothing.
+    pub target: Option<Expression>,
+    pub effect: Effect,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Apply(Output),
+    Create(Output),
+    Patch(Body),
+    Edit(Body),
+    Scale(Tree),
+    Delete { grace_period: Option<Tree> },
+    Event(Tree),
+    Call(CallTemplate),
+    Wait { until: Expression, message: Option<Tree>, text: String },
+    Deny(Tree),
+    Warn(Tree),
+    Group(Vec<Action>),
+}
+
+/// Manifests or fragments.
+#[derive(Debug)]
+pub enum Body {
+    Inline(Tree, Node),
+    File(File),
+}
+
+pub(super) fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
+}
+
+impl Body {
+    pub(super) fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        match node.value() {
+            Value::String(name) if !is_template(name) => File::compile(node, compiler.templates).map(Self::File),
+            Value::String(_) | Value::Object(_) | Value::Array(_) => {
+                Ok(Self::Inline(Tree::compile(node)?, node.clone()))
+            }
+            _ => Err(node.key_site().error("expected a map, a list, or the name of a template file")),
+        }
+    }
+
+    pub fn reads(&self) -> &[Read] {
+        match self {
+            Self::Inline(tree, _) => tree.reads(),
+            Self::File(file) => file.reads(),
+        }
+    }
+
+    /// The parts of a target that merging this must see whole: each top-level section, and each map in `metadata`.
+    pub fn sections(&self) -> Projection {
+        let Self::Inline(_, node) = self else { return Projection::Whole };
+        let mut paths: Vec<Vec<&str>> = Vec::new();
+        match node.value() {
+            Value::Object(sections) => {
+                paths.extend(sections.iter().flat_map(|(key, section)| match section.as_object() {
+                    Some(maps) if key == "metadata" => maps.keys().map(|map| vec![key.as_str(), map]).collect(),
+                    _ => vec![vec![key.as_str()]],
+                }))
+            }
+            Value::Array(operations) => paths.extend(operations.iter().flat_map(|operation| {
+                let pointers = [Some(&operation["path"]), operation.get("from")].into_iter().flatten();
+                pointers.map(|pointer| pointer.as_str().unwrap_or_default().split('/').skip(1).take(1).collect())
+            })),
+            _ => return Projection::Whole,
+        }
+        let mut sections = Projection::default();
+        for path in paths {
+            sections.add(&path.into_iter().take_while(|key| !is_template(key) && *key != "$patch").collect::<Vec<_>>());
+        }
+        sections
+    }
+
+    /// Whether it may write under `status`.
+    pub fn has_status(&self) -> bool {
+        match self {
+            Self::File(file) => {
+                file.texts().iter().flat_map(|text| text.lines()).any(|line| line.starts_with("status:"))
+            }
+            Self::Inline(_, node) => {
+                let parts = node.value().as_array().map_or(std::slice::from_ref(node.value()), Vec::as_slice);
+                let is_status = |part: &Value| part["path"].as_str().is_some_and(|path| path.starts_with("/status"));
+                parts.iter().any(|part| part.is_string() || part.get("status").is_some() || is_status(part))
+            }
+        }
+    }
+}
+
+impl Action {
+    pub(super) fn compile_all(list: &Node, compiler: &Compiler) -> Result<Vec<Self>, Diagnostic> {
+        list.items().iter().map(|node| Self::compile(node, compiler)).collect()
+    }
+
+    fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        let spec: ActionSpec = node.parse()?;
+        let Some((verb, options, value)) =
+            VERBS.iter().find_map(|(verb, options)| Some((*verb, options, node.get(verb)?)))
+        else {
+            let verbs: Vec<&str> = VERBS.iter().map(|(verb, _)| *verb).collect();
+            return Err(node
+                .site()
+                .error("this action does nothing")
+                .help(format!("give one of {}", verbs.join(", "))));
+        };
+        let belongs = |key: &str| key == verb || options.contains(&key) || COMMON_OPTIONS.contains(&key);
+        if let Some((key, stray)) = node.entries().into_iter().find(|(key, _)| !belongs(key)) {
+            let error = stray.key_site().error(format!("`{key}` cannot be used with `{verb}`"));
+            return Err(if VERBS.iter().any(|(verb, _)| *verb == key) {
+                error.help("start another action with `- `")
+            } else {
+                error
+            });
+        }
+        let id = compiler.id();
+        let tree = |key| node.get(key).as_ref().map(Tree::compile).transpose();
+        let effect = match verb {
+            "apply" => Effect::Apply(Output::compile(node, &value, &spec, compiler)?),
+            "create" => Effect::Create(Output::compile(node, &value, &spec, compiler)?),
+            "patch" if value.value().is_array() => {
+                return Err(value
+                    .site()
+                    .error("`patch` takes a fragment")
+                    .help("RFC 6902 operations belong in `edit`"));
+            }
+            "patch" => Effect::Patch(Body::compile(&value, compiler)?),
+            "edit" => Effect::Edit(Body::compile(&value, compiler)?),
+            "scale" => Effect::Scale(Tree::compile(&value)?),
+            "delete" => Effect::Delete { grace_period: tree("gracePeriod")? },
+            "event" => {
+                (!value.value().is_string()).then(|| value.parse::<EventSpec>()).transpose()?;
+                Effect::Event(Tree::compile(&value)?)
+            }
+            "call" => Effect::Call(CallTemplate::compile(&value, compiler.endpoints)?),
+            "wait" => Effect::Wait {
+                until: Expression::compile(&value)?,
+                message: tree("message")?,
+                text: super::scalar_text(value.value()).unwrap_or_default(),
+            },
+            "deny" => Effect::Deny(Tree::compile(&value)?),
+            "warn" => Effect::Warn(Tree::compile(&value)?),
+            _ => Effect::Group(Self::compile_all(&value, compiler)?),
+        };
+        let target =
+            node.get(if verb == "delete" { verb } else { "target" }).filter(|target| target.value() != "object");
+        Ok(Self {
+            id,
+            verb,
+            site: value.key_site(),
+            each: Each::compile(node)?,
+            definitions: Definitions::compile(std::slice::from_ref(node), compiler)?,
+            condition: expression(node, "if")?,
+            target: target.as_ref().map(Expression::compile).transpose()?,
+            effect,
+        })
+    }
+
+    pub fn flatten(actions: &[Self]) -> Box<dyn Iterator<Item = &Self> + '_> {
+        Box::new(actions.iter().flat_map(|action| std::iter::once(action).chain(Self::flatten(action.members()))))
+    }
+
+    pub fn members(&self) -> &[Self] {
+        match &self.effect {
+            Effect::Group(members) => members,
+            _ => &[],
+        }
+    }
+
+    pub fn has_target(&self) -> bool {
+        matches!(
+            self.effect,
+            Effect::Patch(_) | Effect::Edit(_) | Effect::Scale(_) | Effect::Delete { .. } | Effect::Event(_)
+        )
+    }
+
+    /// Whether it is taken back when no longer asked for.
+    pub fn is_held(&self) -> bool {
+        matches!(self.effect, Effect::Apply(_) | Effect::Patch(_))
+    }
+
+    /// Whether it changes the world and is never taken back.
+    pub fn is_one_way(&self) -> bool {
+        use Effect::*;
+        matches!(self.effect, Create(_) | Edit(_) | Scale(_) | Delete { .. } | Event(_) | Call(_))
+    }
+
+    pub fn body(&self) -> Option<&Body> {
+        match &self.effect {
+            Effect::Apply(output) | Effect::Create(output) => Some(&output.body),
+            Effect::Patch(body) | Effect::Edit(body) => Some(body),
+            _ => None,
+        }
+    }
+
+    pub(super) fn file(&self) -> Option<&File> {
+        match self.body()? {
+            Body::File(file) => Some(file),
+            Body::Inline(..) => None,
+        }
+    }
+
+    /// What the effect's own templates read.
+    pub(super) fn effect_reads(&self) -> Vec<Read> {
+        match &self.effect {
+            Effect::Scale(tree) | Effect::Event(tree) | Effect::Deny(tree) | Effect::Warn(tree) => {
+                tree.reads().to_vec()
+            }
+            Effect::Delete { grace_period } => grace_period.iter().flat_map(Tree::reads).cloned().collect(),
+            Effect::Call(call) => call.reads().to_vec(),
+            Effect::Wait { until, message, .. } => {
+                until.reads().iter().chain(message.iter().flat_map(Tree::reads)).cloned().collect()
+            }
+            _ => self.body().map(Body::reads).unwrap_or_default().to_vec(),
+        }
+    }
+}

@@ -1,0 +1,403 @@
+//! Follows every name in a rule to the objects that it stands for.
+//!
+//! This finds unknown names and cycles, and tells the rest of the engine which fields to cache, which kinds each
+//! action can touch, when a write makes later actions stale, and which objects could steer a namespace.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::{Action, Definition, Definitions, Each, Effect, Formula, Id, Let, Part, Rule, Selector, selector::Names};
+use crate::{
+    diagnostic::{Diagnostic, Site},
+    filters::RANDOM,
+    object::Projection,
+    template::{self, Read},
+};
+
+/// For each selector that is read, the fields read of its objects.
+pub type Reads = BTreeMap<Id, Projection>;
+
+#[derive(Debug, Default)]
+pub struct Facts {
+    /// The selectors that the rule uses, its subject included.
+    pub sources: BTreeMap<Id, Arc<Selector>>,
+    pub reads: Reads,
+    /// The selectors whose objects the rule patches, and therefore sees without later layers.
+    pub patched: BTreeSet<Id>,
+    /// For a lookup or an action, the selectors from whose objects it computes a namespace.
+    pub steering: HashMap<Id, BTreeSet<Id>>,
+    pub actions: HashMap<Id, ActionFacts>,
+}
+
+#[derive(Debug, Default)]
+pub struct ActionFacts {
+    /// The selectors that its targets can come from.
+    pub targets: BTreeSet<Id>,
+    /// What the actions after it read.
+    pub later_reads: Reads,
+}
+
+/// What evaluating something depends on.
+#[derive(Clone, Default)]
+struct Flow {
+    reads: Reads,
+    /// `reads`, less those that an enclosing group has already turned into a loop item.
+    fresh_reads: Reads,
+    /// The selectors whose objects the value may be, or hold.
+    yields: BTreeSet<Id>,
+    /// Set where the value is exactly an object of this selector, or a list of them.
+    exactly: Option<Id>,
+    random: Option<Site>,
+}
+
+fn add_reads(reads: &mut Reads, more: &Reads) {
+    more.iter().for_each(|(source, projection)| reads.entry(*source).or_default().extend(projection));
+}
+
+impl Flow {
+    fn read(&mut self, source: Id, path: Option<&[String]>) {
+        for reads in [&mut self.reads, &mut self.fresh_reads] {
+            let projection = reads.entry(source).or_default();
+            path.inspect(|path| projection.add(path));
+        }
+    }
+
+    fn of_source(source: Id) -> Self {
+        let mut flow = Self { yields: [source].into(), exactly: Some(source), ..Self::default() };
+        flow.read(source, None);
+        flow
+    }
+
+    fn add(&mut self, other: &Self) {
+        add_reads(&mut self.reads, &other.reads);
+        add_reads(&mut self.fresh_reads, &other.fresh_reads);
+        self.random = self.random.take().or_else(|| other.random.clone());
+    }
+}
+
+#[derive(Clone)]
+struct Variable<'a> {
+    name: &'a str,
+    flow: Flow,
+    /// Bound by an enclosing group.
+    settled: bool,
+}
+
+struct Scope<'a> {
+    parent: Option<&'a Scope<'a>>,
+    variables: Vec<Variable<'a>>,
+    definitions: &'a Definitions,
+    /// None while a definition is being followed.
+    followed: RefCell<HashMap<usize, Option<Flow>>>,
+}
+
+impl<'a> Scope<'a> {
+    fn new(parent: Option<&'a Self>, variables: Vec<Variable<'a>>, definitions: &'a Definitions) -> Self {
+        Self { parent, variables, definitions, followed: RefCell::default() }
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |scope| scope.parent)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.chain().flat_map(|scope| {
+            scope
+                .variables
+                .iter()
+                .map(|variable| variable.name)
+                .chain(scope.definitions.0.iter().map(|(name, ..)| name.as_str()))
+        })
+    }
+}
+
+fn variable(name: &str, flow: Flow) -> Variable<'_> {
+    Variable { name, flow, settled: false }
+}
+
+/// Whether an expression is a lone name, whose value is passed on or tested but not looked into.
+fn is_lone(reads: &[Read], text: &str) -> bool {
+    let name = text.trim().trim_start_matches("{{").trim_end_matches("}}").trim();
+    matches!(reads, [read] if read.variable == name.strip_prefix("not ").unwrap_or(name))
+}
+
+struct Analysis<'r> {
+    rule: &'r Rule,
+    facts: Facts,
+    /// Each action's own fresh reads, in the order written.
+    order: Vec<(Id, Reads)>,
+    /// The definitions being followed, to name a cycle.
+    trail: Vec<String>,
+}
+
+type Outcome<T = Flow> = Result<T, Diagnostic>;
+
+/// Definitions that lead to one another this deep would overflow the stack when evaluated.
+const DEEPEST_CHAIN: usize = 64;
+
+pub(super) fn analyse(rule: &Rule) -> Outcome<Facts> {
+    let mut analysis = Analysis { rule, facts: Facts::default(), order: Vec::new(), trail: Vec::new() };
+    let mut variables: Vec<_> = ["values", "now", "elapsed", "held"].map(|name| variable(name, Flow::default())).into();
+    if let Some(subject) = &rule.subject {
+        analysis.facts.sources.insert(subject.id, subject.clone());
+        analysis.facts.reads.insert(subject.id, subject.projection());
+        variables.push(variable("object", Flow::of_source(subject.id)));
+    }
+    if rule.admit.is_some() {
+        variables.extend(["old", "request"].map(|name| variable(name, analysis.like_object())));
+    }
+    let bundle = Scope::new(None, variables, &rule.shared);
+    let scope = Scope::new(Some(&bundle), Vec::new(), &rule.definitions);
+    analysis.check_all(&scope)?;
+    if let Some(when) = &rule.when {
+        let flow = analysis.test(&scope, when)?;
+        analysis.count(&flow, false)?;
+    }
+    for actions in [&rule.actions, &rule.on_delete] {
+        actions.iter().try_for_each(|action| analysis.action(&scope, action))?;
+        let mut later = Reads::new();
+        for (id, reads) in std::mem::take(&mut analysis.order).into_iter().rev() {
+            analysis.facts.actions.entry(id).or_default().later_reads = later.clone();
+            add_reads(&mut later, &reads);
+        }
+    }
+    let mut facts = analysis.facts;
+    facts.sources.retain(|id, _| facts.reads.contains_key(id));
+    Ok(facts)
+}
+
+impl Analysis<'_> {
+    /// A value that the author of `object` may control.
+    fn like_object(&self) -> Flow {
+        let reads = self.rule.subject.iter().map(|subject| (subject.id, Projection::default())).collect();
+        Flow { reads, ..Flow::default() }
+    }
+
+    /// Notes that the rule evaluates this.
+    fn count(&mut self, flow: &Flow, may_be_random: bool) -> Outcome<()> {
+        add_reads(&mut self.facts.reads, &flow.reads);
+        match flow.random.as_ref().filter(|_| !may_be_random && self.rule.admit.is_none()) {
+            Some(site) => Err(site.error("random values are allowed only in the body of a `create`, and at admission")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_all(&mut self, scope: &Scope) -> Outcome<()> {
+        (0..scope.definitions.0.len()).try_for_each(|at| self.definition(scope, at).map(drop))
+    }
+
+    fn resolve(&mut self, scope: &Scope, read: &Read) -> Outcome<(Flow, bool)> {
+        for scope in scope.chain() {
+            if let Some(variable) = scope.variables.iter().find(|variable| variable.name == read.variable) {
+                return Ok((variable.flow.clone(), variable.settled));
+            }
+            if let Some((at, _)) = scope.definitions.find(&read.variable) {
+                return Ok((self.definition(scope, at)?, false));
+            }
+        }
+        let name = &read.variable;
+        if read.optional || template::is_builtin(name) {
+            return Ok((
+                Flow { random: RANDOM.contains(&name.as_str()).then(|| read.site.clone()), ..Flow::default() },
+                false,
+            ));
+        }
+        let error = read.site.error(format!("unknown variable `{name}`"));
+        Err(match name.as_str() {
+            "object" => error.help("this rule has no `watch` or `admit`"),
+            "item" => error.help("only `each` binds it"),
+            "old" | "request" => error.help("only `admit` rules have it"),
+            _ => error.suggest(
+                name,
+                scope.names().map(String::from).chain(template::builtins().into_iter().map(|name| name.to_string())),
+            ),
+        })
+    }
+
+    fn reads<'a>(&mut self, scope: &Scope, reads: impl IntoIterator<Item = &'a Read>) -> Outcome {
+        let (mut flow, mut inner_yields) = (Flow::default(), BTreeSet::new());
+        for read in reads {
+            let (mut found, settled) = self.resolve(scope, read)?;
+            if let Some(source) = found.exactly {
+                // A path into a list of objects is a method call, which may look at all of them.
+                let is_list = self.is_list(scope, &read.variable);
+                found.read(source, Some(if is_list { &[] } else { &read.path }));
+            }
+            found.fresh_reads.retain(|_, _| !settled);
+            flow.add(&found);
+            if read.path.is_empty() { &mut flow.yields } else { &mut inner_yields }.extend(found.yields);
+        }
+        if flow.yields.is_empty() {
+            flow.yields = inner_yields;
+        }
+        Ok(flow)
+    }
+
+    fn is_list(&self, scope: &Scope, name: &str) -> bool {
+        let bound = scope.chain().find_map(|scope| match scope.definitions.find(name) {
+            _ if scope.variables.iter().any(|variable| variable.name == name) => Some(false),
+            Some((_, Definition::Lookup(selector))) => Some(!matches!(selector.names, Names::One(_))),
+            other => other.map(|_| false),
+        });
+        bound.unwrap_or_default()
+    }
+
+    /// An expression whose value is only tested or passed on, so that a lone name reads no fields yet.
+    fn test(&mut self, scope: &Scope, expression: &template::Expression) -> Outcome {
+        match expression.reads() {
+            reads @ [read] if is_lone(reads, expression.text()) => {
+                let (mut flow, settled) = self.resolve(scope, read)?;
+                flow.fresh_reads.retain(|_, _| !settled);
+                Ok(flow)
+            }
+            reads => self.reads(scope, reads),
+        }
+    }
+
+    fn items(&mut self, scope: &Scope, each: &Each) -> Outcome {
+        match &each.items {
+            Formula::Expression(expression) => {
+                let mut flow = self.test(scope, expression)?;
+                // The items of one object are its entries, not objects.
+                let is_list = expression.reads().first().is_some_and(|read| self.is_list(scope, &read.variable));
+                flow.exactly.take_if(|_| !is_list).inspect(|source| flow.read(*source, Some(&[])));
+                Ok(flow)
+            }
+            tree => self.reads(scope, tree.reads()),
+        }
+    }
+
+    fn definition(&mut self, scope: &Scope, at: usize) -> Outcome {
+        let (name, site, definition) = &scope.definitions.0[at];
+        if let Some(followed) = scope.followed.borrow().get(&at) {
+            let cycle = self
+                .trail
+                .iter()
+                .skip_while(|step| *step != name)
+                .chain([name])
+                .map(String::as_str)
+                .collect::<Vec<_>>();
+            return followed
+                .clone()
+                .ok_or_else(|| site.error(format!("`{name}` depends on itself: {}", cycle.join(" -> "))));
+        }
+        if self.trail.len() >= DEEPEST_CHAIN {
+            return Err(site.error(format!("lets and lookups lead to one another more than {DEEPEST_CHAIN} deep")));
+        }
+        scope.followed.borrow_mut().insert(at, None);
+        self.trail.push(name.clone());
+        let flow = match definition {
+            Definition::Feed(feed) => Flow { yields: BTreeSet::new(), ..self.reads(scope, feed.reads())? },
+            Definition::Let(definition) => self.evaluate(scope, definition)?,
+            Definition::Lookup(selector) => self.lookup(scope, selector)?,
+        };
+        self.trail.pop();
+        scope.followed.borrow_mut().insert(at, Some(flow.clone()));
+        Ok(flow)
+    }
+
+    fn lookup(&mut self, scope: &Scope, selector: &Arc<Selector>) -> Outcome {
+        self.facts.sources.insert(selector.id, selector.clone());
+        self.steer(scope, selector.id, selector.namespace.iter().flat_map(Part::reads))?;
+        let owner = selector.owned_by.as_ref().map_or(&[][..], |owner| owner.reads());
+        let mut flow = Flow::of_source(selector.id);
+        flow.add(
+            &self
+                .reads(scope, selector.reads().filter(|read| !owner.iter().any(|other| std::ptr::eq(*read, other))))?,
+        );
+        selector.owned_by.as_ref().map(|owner| self.test(scope, owner)).transpose()?.inspect(|owner| flow.add(owner));
+        let matching = [(selector.id, selector.projection())].into();
+        add_reads(&mut flow.reads, &matching);
+        add_reads(&mut flow.fresh_reads, &matching);
+        Ok(flow)
+    }
+
+    fn steer<'a>(&mut self, scope: &Scope, id: Id, namespace_reads: impl IntoIterator<Item = &'a Read>) -> Outcome<()> {
+        let sources = self.reads(scope, namespace_reads)?.reads.into_keys();
+        self.facts.steering.entry(id).or_default().extend(sources);
+        Ok(())
+    }
+
+    fn evaluate(&mut self, scope: &Scope, definition: &Let) -> Outcome {
+        let mut variables: Vec<_> =
+            definition.parameters.iter().flatten().map(|name| variable(name, self.like_object())).collect();
+        let mut flow = Flow::default();
+        if let Some(each) = &definition.each {
+            let item = self.items(&Scope::new(Some(scope), variables.clone(), &definition.definitions), each)?;
+            flow.add(&item);
+            if definition.cases.is_empty() {
+                item.exactly.inspect(|source| flow.read(*source, Some(&[])));
+                flow.yields.clone_from(&item.yields);
+            }
+            variables.insert(0, variable(&each.name, item));
+        }
+        let scope = Scope::new(Some(scope), variables, &definition.definitions);
+        self.check_all(&scope)?;
+        for condition in definition.cases.iter().flat_map(|(condition, _)| condition).chain(&definition.condition) {
+            flow.add(&self.test(&scope, condition)?);
+        }
+        for (_, value) in &definition.cases {
+            let value = self.reads(&scope, value.reads())?;
+            flow.add(&value);
+            flow.yields.extend(value.yields);
+        }
+        Ok(flow)
+    }
+
+    fn action(&mut self, outer: &Scope, action: &Action) -> Outcome<()> {
+        let (mut variables, mut flow) = (Vec::new(), Flow::default());
+        if let Some(each) = &action.each {
+            let item = self.items(&Scope::new(Some(outer), Vec::new(), &action.definitions), each)?;
+            flow.add(&item);
+            variables.push(variable(&each.name, item));
+        }
+        if action.has_target() {
+            let target = match (&action.target, &self.rule.subject) {
+                (Some(target), _) => {
+                    self.test(&Scope::new(Some(outer), variables.clone(), &action.definitions), target)?
+                }
+                (None, Some(subject)) => Flow::of_source(subject.id),
+                (None, None) => {
+                    return Err(action
+                        .site
+                        .error(format!("this rule has no `watch`, so `{}` needs a lookup as its target", action.verb)));
+                }
+            };
+            if target.yields.is_empty() {
+                let site = action.target.as_ref().map_or(&action.site, |target| target.site());
+                return Err(site.error("a target must be `object`, or come from a lookup"));
+            }
+            self.facts.patched.extend(target.yields.iter().filter(|_| matches!(action.effect, Effect::Patch(_))));
+            self.facts.actions.entry(action.id).or_default().targets.clone_from(&target.yields);
+            flow.add(&target);
+            variables.push(variable("target", target));
+        }
+        let scope = Scope::new(Some(outer), variables.clone(), &action.definitions);
+        self.check_all(&scope)?;
+        action
+            .condition
+            .as_ref()
+            .map(|condition| self.test(&scope, condition))
+            .transpose()?
+            .inspect(|condition| flow.add(condition));
+        self.count(&flow, false)?;
+
+        let effect = self.reads(&scope, &action.effect_reads())?;
+        self.count(&effect, matches!(action.effect, Effect::Create(_)))?;
+        if let Effect::Apply(output) | Effect::Create(output) = &action.effect {
+            self.steer(&scope, action.id, &output.namespace_reads)?;
+            if output.owned && self.rule.watch().is_none() {
+                return Err(action.site.error("`owned` needs a `watch`, whose object is the owner"));
+            }
+        }
+        flow.add(&effect);
+        self.order.push((action.id, flow.fresh_reads));
+
+        variables.iter_mut().for_each(|variable| variable.settled = true);
+        let scope = Scope::new(Some(outer), variables, &action.definitions);
+        action.members().iter().try_for_each(|member| self.action(&scope, member))
+    }
+}

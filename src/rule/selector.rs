@@ -1,0 +1,278 @@
+//! Selectors: the part that is fixed at load, which shapes the watch, and the parts that are templates.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Compiler, Id, syntax::SelectorSpec};
+use crate::{
+    diagnostic::{Diagnostic, Site},
+    endpoint::Collection,
+    object::{DOMAIN, FieldPath, KindRef, Projection, Query, fingerprint},
+    template::{Expression, Read, Tree},
+    units::{jsonpath::JsonPath, labels},
+    yaml::Node,
+};
+
+/// A value that is either known at load or rendered for each evaluation.
+#[derive(Clone, Debug)]
+pub enum Part {
+    Fixed(Value),
+    Templated(Tree),
+}
+
+impl Part {
+    pub fn reads(&self) -> &[Read] {
+        match self {
+            Self::Fixed(_) => &[],
+            Self::Templated(tree) => tree.reads(),
+        }
+    }
+
+    pub fn fixed(&self) -> Option<&Value> {
+        match self {
+            Self::Fixed(value) => Some(value),
+            Self::Templated(_) => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Names {
+    Any,
+    One(Part),
+    Many(Part),
+}
+
+#[derive(Debug)]
+pub struct Selector {
+    pub id: Id,
+    pub site: Site,
+    /// Every kind that it can select.
+    pub kinds: Vec<KindRef>,
+    /// Templates that choose among `kinds`.
+    pub kind: Option<Tree>,
+    pub api_version: Option<Tree>,
+    pub namespace: Option<Part>,
+    pub names: Names,
+    /// The labels and fields that are known at load.
+    pub fixed: Query,
+    /// With whether it is text in kubectl's syntax with values joined into it.
+    pub labels: Option<(Tree, bool)>,
+    pub fields: Vec<(FieldPath, Tree)>,
+    pub owned_by: Option<Expression>,
+    pub filter: Option<JsonPath>,
+    pub cross_namespace: bool,
+}
+
+/// How rules and the cache name a polled collection as a kind.
+pub fn collection_kind(collection: &Collection) -> KindRef {
+    KindRef::new(&collection.kind, Some(&format!("{}.endpoints.{DOMAIN}/v1", fingerprint(&collection.id()))))
+}
+
+pub fn is_collection(api_version: &str) -> bool {
+    api_version
+        .split('/')
+        .next()
+        .and_then(|group| group.strip_suffix(DOMAIN))
+        .is_some_and(|rest| rest.ends_with(".endpoints."))
+}
+
+/// A string, number or boolean as text.
+pub fn scalar_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+impl Compiler<'_> {
+    fn kind(&self, kind: &str, api_version: Option<&str>) -> KindRef {
+        let collection: Option<Arc<Collection>> = self.endpoints.collection(kind).filter(|_| api_version.is_none());
+        collection.map_or_else(|| KindRef::new(kind, api_version), |collection| collection_kind(&collection))
+    }
+
+    pub(super) fn kinds(&self, node: &Node) -> Result<Vec<KindRef>, Diagnostic> {
+        let bad = || node.site().error("`kinds` is a list of kinds, each a name or `{apiVersion, kind}`");
+        let listed = self.constant(node)?;
+        let kind = |entry: &Value| match entry {
+            Value::String(kind) => Ok(self.kind(kind, None)),
+            _ => Ok(self.kind(entry["kind"].as_str().ok_or_else(bad)?, entry["apiVersion"].as_str())),
+        };
+        listed.as_array().ok_or_else(bad)?.iter().map(kind).collect()
+    }
+}
+
+impl Selector {
+    pub(super) fn lookup(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        let spec: SelectorSpec = node.parse()?;
+        Ok(Self { cross_namespace: spec.cross_namespace, ..Self::compile(node, compiler)? })
+    }
+
+    /// The selector of a `watch` or an `admit`, where there is no object yet for a template to read.
+    pub(super) fn subject(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        let selector =
+            if node.key() == Some("watch") { Self::lookup(node, compiler) } else { Self::compile(node, compiler) }?;
+        let templated = selector.reads().next().map(|read| (read.variable.clone(), read.site.clone()));
+        match templated {
+            Some((variable, site)) if variable == "values" => Err(site.error("this value is not set")),
+            Some((_, site)) => Err(site.error("this selector must be known at load, so it may read only `values`")),
+            None => Ok(selector),
+        }
+    }
+
+    fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        let part = |key: &str| {
+            node.get(key).filter(|node| !node.value().is_null()).map(|node| compiler.part(&node)).transpose()
+        };
+        let template = |part: &Option<Part>| match part {
+            Some(Part::Templated(tree)) => Some(tree.clone()),
+            _ => None,
+        };
+        let (kind, api_version) = (part("kind")?, part("apiVersion")?);
+        let fixed_version = api_version.as_ref().and_then(Part::fixed).and_then(Value::as_str);
+        let kinds = match (kind.as_ref().and_then(Part::fixed).and_then(Value::as_str), node.get("kinds")) {
+            (Some(kind), None) if template(&api_version).is_none() => vec![compiler.kind(kind, fixed_version)],
+            (fixed, Some(kinds)) => {
+                let mut kinds = compiler.kinds(&kinds)?;
+                kinds.retain(|kind| fixed.is_none_or(|fixed| kind.kind == fixed));
+                kinds
+                    .iter_mut()
+                    .filter(|kind| kind.api_version.is_none())
+                    .for_each(|kind| kind.api_version = fixed_version.map(Into::into));
+                kinds
+            }
+            _ if kind.is_none() => return Err(node.site().error("a selector needs a `kind`")),
+            _ => {
+                return Err(node
+                    .site()
+                    .error("a templated `kind` or `apiVersion` needs `kinds`, the list that it may resolve to"));
+            }
+        };
+        let names = match (part("name")?, part("names")?) {
+            (Some(_), Some(_)) => return Err(node.site().error("give `name` or `names`, not both")),
+            (_, Some(Part::Fixed(names))) if !names.is_array() => return Err(node.site().error("`names` is a list")),
+            (Some(name), _) => Names::One(name),
+            (_, Some(names)) => Names::Many(names),
+            // A `name:` left blank must not select everything.
+            _ if node.get("name").or_else(|| node.get("names")).is_some() => Names::One(Part::Fixed("".into())),
+            _ => Names::Any,
+        };
+        let filter = node.get("where").map(|node| {
+            JsonPath::parse(node.value().as_str().unwrap_or_default())
+                .map_err(|error| node.site().error(error.to_string()))
+        });
+        let mut selector = Self {
+            id: compiler.id(),
+            site: node.site(),
+            kinds,
+            kind: template(&kind),
+            api_version: template(&api_version),
+            namespace: part("namespace")?,
+            names,
+            fixed: Query::default(),
+            labels: None,
+            fields: Vec::new(),
+            owned_by: super::expression(node, "ownedBy")?,
+            filter: filter.transpose()?,
+            cross_namespace: false,
+        };
+        node.get("labels").map(|labels| selector.compile_labels(&labels, compiler)).transpose()?;
+        for (path, value) in node.get("fields").iter().flat_map(Node::entries) {
+            match compiler.part(&value)? {
+                Part::Templated(tree) => selector.fields.push((FieldPath::parse(&path), tree)),
+                Part::Fixed(fixed) => {
+                    let text = scalar_text(&fixed)
+                        .ok_or_else(|| value.site().error("a field is compared with a string, number or boolean"));
+                    selector.fixed.fields.insert(FieldPath::parse(&path), text?);
+                }
+            }
+        }
+        Ok(selector)
+    }
+
+    fn compile_labels(&mut self, node: &Node, compiler: &Compiler) -> Result<(), Diagnostic> {
+        let parse =
+            |value: &Value| labels::Selector::from_value(value).map_err(|error| node.site().error(error.to_string()));
+        let tree = match compiler.part(node)? {
+            Part::Fixed(Value::Null) => {
+                return Err(node.key_site().error("`labels` is blank").help("remove it to select every object"));
+            }
+            Part::Fixed(value) => return parse(&value).map(|labels| self.fixed.labels = labels),
+            Part::Templated(tree) => tree,
+        };
+        let is_one_expression =
+            |text: &str| text.starts_with("{{") && text.ends_with("}}") && text.matches("{{").count() == 1;
+        self.labels = Some((tree, node.value().as_str().is_some_and(|text| !is_one_expression(text.trim()))));
+        // The entries of a map narrow the watch even where their values are not known yet.
+        let entries = node.get("matchLabels").unwrap_or_else(|| node.clone()).entries();
+        for (key, value) in entries.into_iter().filter(|(key, _)| !key.contains('{') && key != "matchExpressions") {
+            let known = match compiler.part(&value)? {
+                Part::Fixed(value) => json!({ key: value }),
+                Part::Templated(_) if node.get("matchLabels").is_some_and(|labels| labels.value().is_string()) => {
+                    continue;
+                }
+                Part::Templated(_) => key.into(),
+            };
+            self.fixed.labels = std::mem::take(&mut self.fixed.labels).and(parse(&known)?);
+        }
+        Ok(())
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.names, Names::Any)
+    }
+
+    /// What its templates read.
+    pub fn reads(&self) -> impl Iterator<Item = &Read> {
+        let trees =
+            [&self.kind, &self.api_version].into_iter().flatten().chain(self.labels.iter().map(|(tree, _)| tree));
+        let trees = trees.chain(self.fields.iter().map(|(_, tree)| tree)).flat_map(Tree::reads);
+        let parts = self.namespace.iter().chain(self.name_part()).flat_map(Part::reads);
+        trees.chain(parts).chain(self.owned_by.iter().flat_map(Expression::reads))
+    }
+
+    fn name_part(&self) -> Option<&Part> {
+        match &self.names {
+            Names::Any => None,
+            Names::One(part) | Names::Many(part) => Some(part),
+        }
+    }
+
+    /// The names that it selects, if they are known at load.
+    pub fn fixed_names(&self) -> Option<Vec<String>> {
+        let names = self.name_part()?.fixed()?;
+        let names = names.as_array().map_or(std::slice::from_ref(names), Vec::as_slice);
+        Some(names.iter().filter_map(scalar_text).filter(|name| !name.is_empty()).collect())
+    }
+
+    /// The namespace that it is known at load to stay in. `default` applies where it names none.
+    pub fn fixed_namespace(&self, default: Option<&str>) -> Option<String> {
+        match &self.namespace {
+            None => default.map(Into::into),
+            Some(part) => {
+                part.fixed().and_then(scalar_text).filter(|namespace| namespace != "*" && !namespace.is_empty())
+            }
+        }
+    }
+
+    /// Queries that between them cover whatever it can select.
+    pub fn scopes(&self, default_namespace: Option<&str>) -> Vec<Query> {
+        let scope = Query { namespace: self.fixed_namespace(default_namespace), ..self.fixed.clone() };
+        match self.fixed_names() {
+            Some(names) => names.into_iter().map(|name| Query { name: Some(name), ..scope.clone() }).collect(),
+            None => vec![scope],
+        }
+    }
+
+    /// The fields that matching reads.
+    pub fn projection(&self) -> Projection {
+        let mut projection = Projection::default();
+        let owner = self.owned_by.as_ref().map(|_| FieldPath::owner());
+        let paths = self.fixed.fields.keys().chain(self.fields.iter().map(|(path, _)| path)).chain(&owner);
+        paths.for_each(|path| projection.add(&path.0));
+        self.filter.iter().for_each(|filter| projection.add(&filter.prefix()));
+        projection
+    }
+}

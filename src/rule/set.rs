@@ -1,0 +1,61 @@
+//! All the rules of an instance, swapped whole.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::{CompiledBundle, Rule, compile, is_collection};
+use crate::{diagnostic::Diagnostic, load::Bundle, object::KindRef};
+
+#[derive(Clone, Default)]
+pub struct RuleSet {
+    bundles: Vec<Arc<CompiledBundle>>,
+    /// Set while some bundle has never loaded. Its rules are unknown, so no rule can be taken for removed.
+    pub incomplete: bool,
+}
+
+impl RuleSet {
+    /// Compiles bundles that must all be right.
+    pub fn compile(bundles: &[Bundle], overrides: &Value) -> Result<Self, Vec<Diagnostic>> {
+        let (mut set, mut errors) = (Self::default(), Vec::new());
+        for bundle in bundles {
+            let added =
+                compile(bundle, overrides).and_then(|bundle| set.add(bundle.into()).map_err(|error| vec![error]));
+            errors.extend(added.err().into_iter().flatten());
+        }
+        if errors.is_empty() { Ok(set) } else { Err(errors) }
+    }
+
+    /// Refuses a bundle with a rule whose name is taken.
+    pub fn add(&mut self, bundle: Arc<CompiledBundle>) -> Result<(), Diagnostic> {
+        check_names(self.rules().chain(&bundle.rules))?;
+        self.bundles.push(bundle);
+        Ok(())
+    }
+
+    pub fn bundles(&self) -> &[Arc<CompiledBundle>] {
+        &self.bundles
+    }
+
+    /// The Kubernetes kinds that the rules name.
+    pub fn kinds(&self) -> BTreeSet<KindRef> {
+        let subjects = self.rules().flat_map(|rule| &rule.subject).flat_map(|subject| &subject.kinds);
+        let named = self.rules().flat_map(|rule| &rule.needs).map(|need| &need.kind).chain(subjects);
+        named.filter(|kind| !kind.api_version.as_deref().is_some_and(is_collection)).cloned().collect()
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.bundles.iter().flat_map(|bundle| &bundle.rules)
+    }
+}
+
+pub(super) fn check_names<'a>(rules: impl IntoIterator<Item = &'a Arc<Rule>>) -> Result<(), Diagnostic> {
+    let mut seen = HashMap::new();
+    rules.into_iter().try_for_each(|rule| match seen.insert(&rule.name, &rule.site) {
+        Some(first) => Err(rule.site.error(format!("there is already a rule `{}`, at {first}", rule.name))),
+        None => Ok(()),
+    })
+}

@@ -1,0 +1,352 @@
+//! The keys of a rule file. These types check them, and their comments become the JSON Schema for editors.
+//!
+//! Values that hold templates are compiled from their located nodes, so here they are only `Raw`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::endpoint::{CallSpec, EndpointSpec, FeedSpec};
+
+type Raw = Option<IgnoredAny>;
+type RawMap = Option<BTreeMap<String, IgnoredAny>>;
+type RawList = Option<Vec<IgnoredAny>>;
+
+/// One document of a rule file.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Document {
+    Rule(Box<RuleSpec>),
+    Values(ValuesSpec),
+    Shared(SharedDocument),
+    Account(AccountSpec),
+    Endpoint(Box<EndpointSpec>),
+}
+
+/// A Jinja expression, without braces.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Expression {
+    Text(String),
+    Flag(bool),
+    Number(f64),
+}
+
+/// A value, or a template that gives it.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Templated<T> {
+    Literal(T),
+    Template(String),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RuleSpec {
+    /// The rule's name: a DNS label, unique in the instance.
+    pub rule: String,
+    pub description: Option<String>,
+    /// The rule runs for each match, bound to `object`.
+    #[schemars(with = "Option<SelectorSpec>")]
+    pub watch: Raw,
+    /// The rule runs at admission, with `object`, `old` and `request`.
+    pub admit: Option<AdmitSpec>,
+    /// Named selectors, whose values may be templates.
+    #[schemars(with = "Option<BTreeMap<String, LookupSpec>>")]
+    pub lookup: RawMap,
+    /// Named values and functions.
+    #[serde(rename = "let")]
+    #[schemars(with = "Option<BTreeMap<String, LetForm>>")]
+    pub lets: RawMap,
+    /// While this is false, the rule asks for nothing.
+    #[schemars(with = "Option<Expression>")]
+    pub when: Raw,
+    /// An expression over `values`. When false, the rule counts as removed.
+    #[schemars(with = "Option<Expression>")]
+    pub enabled: Raw,
+    /// A cron expression, in UTC. One-way actions run at these times only.
+    pub schedule: Option<String>,
+    #[schemars(with = "Option<Vec<ActionSpec>>")]
+    pub actions: RawList,
+    /// Actions that run before `object` goes.
+    #[schemars(with = "Option<Vec<ActionSpec>>")]
+    pub on_delete: RawList,
+    /// A condition type that the engine keeps in `object`'s status from the outcome.
+    pub condition: Option<String>,
+    #[schemars(with = "Option<Templated<Mode>>")]
+    pub mode: Raw,
+    /// How many of the rule's objects are written at once.
+    pub workers: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    /// Report, and write nothing.
+    Audit,
+    /// Take everything back.
+    Retire,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum FailurePolicy {
+    Fail,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+}
+
+/// Declares a struct with the keys that every selector has, since `flatten` cannot refuse unknown ones.
+macro_rules! with_selector_keys {
+    ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$attribute])*
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields, rename_all = "camelCase")]
+        pub struct $name {
+            pub kind: Option<String>,
+            /// Needed only where the kind is ambiguous.
+            pub api_version: Option<String>,
+            /// The kinds that a templated `kind` may resolve to. Without `kind`, all of them.
+            #[schemars(with = "Option<Templated<Vec<KindSpec>>>")]
+            pub kinds: Raw,
+            /// In a lookup it defaults to that of `object`. `"*"` means all.
+            #[schemars(with = "Option<String>")]
+            pub namespace: Raw,
+            #[schemars(with = "Option<String>")]
+            pub name: Raw,
+            #[schemars(with = "Option<Templated<Vec<String>>>")]
+            pub names: Raw,
+            /// kubectl's syntax, a map, or a LabelSelector.
+            #[schemars(with = "Option<Templated<BTreeMap<String, Value>>>")]
+            pub labels: Raw,
+            /// Dotted paths, and the values that they must have.
+            #[schemars(with = "Option<BTreeMap<String, Value>>")]
+            pub fields: RawMap,
+            /// An object, or a UID, among the owner references.
+            pub owned_by: Option<String>,
+            /// A JSONPath query that must find something.
+            #[serde(rename = "where")]
+            pub filter: Option<String>,
+            $($fields)*
+        }
+    };
+}
+
+with_selector_keys! {
+    pub struct SelectorSpec {
+        /// Allows a namespace computed from a namespaced object's content to differ from that object's own.
+        #[serde(default)]
+        pub cross_namespace: bool,
+    }
+}
+
+with_selector_keys! {
+    pub struct AdmitSpec {
+        /// Defaults to `[CREATE]`.
+        pub operations: Option<BTreeSet<Operation>>,
+        /// Defaults to `Fail` for a rule that can `deny` or `create`, and otherwise to `Ignore`.
+        pub failure_policy: Option<FailurePolicy>,
+    }
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum KindSpec {
+    Kind(String),
+    Versioned { api_version: Option<String>, kind: String },
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum LookupSpec {
+    Selector(Box<SelectorSpec>),
+    Feed(Box<FeedSpec>),
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum LetForm {
+    Expression(Expression),
+    Map(LetSpec),
+    List(Vec<Value>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LetSpec {
+    /// Makes it a function with these parameters.
+    pub args: Option<Vec<String>>,
+    /// Makes it a list, with one `value` for each item.
+    #[schemars(with = "Option<Expression>")]
+    pub each: Raw,
+    /// The item's name. Defaults to `item`.
+    #[serde(rename = "as")]
+    pub name: Option<String>,
+    #[serde(rename = "if")]
+    #[schemars(with = "Option<Expression>")]
+    pub condition: Raw,
+    #[schemars(with = "Option<BTreeMap<String, LookupSpec>>")]
+    pub lookup: RawMap,
+    #[serde(rename = "let")]
+    #[schemars(with = "Option<BTreeMap<String, LetForm>>")]
+    pub lets: RawMap,
+    /// An expression, or a map or list of templates.
+    #[schemars(with = "Option<Value>")]
+    pub value: Raw,
+    /// In place of `value`: the first case that holds.
+    pub cases: Option<Vec<CaseSpec>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CaseSpec {
+    #[serde(rename = "if")]
+    #[schemars(with = "Option<Expression>")]
+    pub condition: Raw,
+    /// An expression, or a map or list of templates.
+    pub value: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct ActionSpec {
+    /// Owns a manifest, a list of them, or a template file's output. Pruned when no longer asked for.
+    pub apply: Option<Value>,
+    /// Holds a fragment on someone else's object. Undone when no longer asked for.
+    pub patch: Option<Value>,
+    /// Creates if absent, and never overwrites or prunes.
+    pub create: Option<Value>,
+    /// A one-way change: a fragment, or a list of RFC 6902 operations.
+    pub edit: Option<Value>,
+    /// Sets the replicas, one-way.
+    #[schemars(with = "Option<Templated<u32>>")]
+    pub scale: Raw,
+    /// Deletes `object`, or what a lookup or an expression names.
+    pub delete: Option<String>,
+    /// A Kubernetes Event, once per change of what it says.
+    #[schemars(with = "Option<Templated<EventSpec>>")]
+    pub event: Raw,
+    /// An HTTP request, at least once.
+    #[schemars(with = "Option<CallSpec>")]
+    pub call: Raw,
+    /// Later actions hold until this is true.
+    #[schemars(with = "Option<Expression>")]
+    pub wait: Raw,
+    /// Refuses at admission; elsewhere fails the rule.
+    pub deny: Option<String>,
+    /// Warns at admission; elsewhere logs.
+    pub warn: Option<String>,
+    /// A group.
+    #[schemars(with = "Option<Vec<ActionSpec>>")]
+    pub actions: RawList,
+
+    #[serde(rename = "if")]
+    #[schemars(with = "Option<Expression>")]
+    pub condition: Raw,
+    /// Runs the action for each item.
+    #[schemars(with = "Option<Templated<Vec<Value>>>")]
+    pub each: Raw,
+    /// The item's name. Defaults to `item`.
+    #[serde(rename = "as")]
+    pub name: Option<String>,
+    #[schemars(with = "Option<BTreeMap<String, LookupSpec>>")]
+    pub lookup: RawMap,
+    #[serde(rename = "let")]
+    #[schemars(with = "Option<BTreeMap<String, LetForm>>")]
+    pub lets: RawMap,
+    /// A lookup, or an expression that gives looked-up objects. Defaults to `object`.
+    pub target: Option<String>,
+    /// The kinds written, where they are not literal.
+    #[schemars(with = "Option<Templated<Vec<KindSpec>>>")]
+    pub kinds: Raw,
+    /// The one namespace that the action writes to. It may read only `values`.
+    pub namespace: Option<String>,
+    /// Takes over an object that the engine did not create.
+    #[serde(default)]
+    pub adopt: bool,
+    /// Adds a controller owner reference to `object`.
+    #[serde(default)]
+    pub owned: bool,
+    /// Whether the object goes with its last holder. True, except for Namespaces, volumes, claims and CRDs.
+    pub prune: Option<bool>,
+    /// Deletes and recreates when the server refuses a change to an immutable field.
+    #[serde(default)]
+    pub recreate: bool,
+    /// Allows a namespace computed from a namespaced object's content to differ from that object's own.
+    #[serde(default)]
+    pub cross_namespace: bool,
+    /// Seconds, or a duration.
+    #[schemars(with = "Option<Templated<u32>>")]
+    pub grace_period: Raw,
+    /// What the status says while the rule waits.
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventSpec {
+    /// `Normal` (the default) or `Warning`.
+    #[serde(rename = "type")]
+    pub severity: Option<String>,
+    /// One word in CamelCase. Defaults to the rule's name.
+    pub reason: Option<String>,
+    pub message: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ValuesSpec {
+    /// The bundle's defaults, which `--values` and `--set` override.
+    pub values: Option<BTreeMap<String, Value>>,
+    /// What the values must satisfy.
+    #[serde(default)]
+    pub require: Vec<RequirementSpec>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequirementSpec {
+    /// Checks each item, bound to `item`.
+    #[schemars(with = "Option<Expression>")]
+    pub each: Raw,
+    #[schemars(with = "Expression")]
+    pub that: IgnoredAny,
+    pub message: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SharedDocument {
+    /// Lets and lookups for every rule of the bundle.
+    pub shared: SharedSpec,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SharedSpec {
+    #[schemars(with = "Option<BTreeMap<String, LookupSpec>>")]
+    pub lookup: RawMap,
+    #[serde(rename = "let")]
+    #[schemars(with = "Option<BTreeMap<String, LetForm>>")]
+    pub lets: RawMap,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AccountSpec {
+    /// The ServiceAccount that the bundle acts as: `name` in the engine's namespace, or `namespace/name`.
+    pub account: String,
+}
