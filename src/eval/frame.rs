@@ -1,0 +1,180 @@
+//! The names that templates see. Lookups and lets are worked out on first use.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock, Weak},
+};
+
+use minijinja::{
+    Error, ErrorKind, State, Value,
+    value::{Object, ObjectRepr},
+};
+
+use super::{Halt, Run};
+use crate::{
+    rule::{Definition, Definitions, Each, Let},
+    template::{Expression, to_template},
+};
+
+/// Functions cannot name themselves, but one can be handed itself as an argument.
+const DEEPEST_CALL: usize = 32;
+const MOST_FRAMES: usize = 5_000_000;
+
+pub type Variables = Vec<(Arc<str>, Value)>;
+
+pub struct Frame {
+    pub run: Arc<Run>,
+    parent: Option<Arc<Frame>>,
+    variables: Variables,
+    definitions: Arc<Definitions>,
+    results: Vec<OnceLock<Value>>,
+}
+
+impl Frame {
+    pub fn new(
+        run: &Arc<Run>,
+        parent: Option<&Arc<Self>>,
+        variables: Variables,
+        definitions: &Arc<Definitions>,
+    ) -> Arc<Self> {
+        let results = definitions.0.iter().map(|_| OnceLock::new()).collect();
+        Arc::new(Self {
+            run: run.clone(),
+            parent: parent.cloned(),
+            variables,
+            definitions: definitions.clone(),
+            results,
+        })
+    }
+
+    pub fn child(self: &Arc<Self>, variables: Variables, definitions: &Arc<Definitions>) -> Result<Arc<Self>, Halt> {
+        let mut notes = self.run.notes.lock();
+        notes.frames += 1;
+        if notes.frames > MOST_FRAMES {
+            let message =
+                format!("one evaluation took more than {MOST_FRAMES} loop steps and calls, which is the limit");
+            return Err(self.run.rule.site.error(message).into());
+        }
+        Ok(Self::new(&self.run, Some(self), variables, definitions))
+    }
+
+    /// Runs a template in this frame.
+    pub fn with<T>(
+        self: &Arc<Self>,
+        template: impl FnOnce(&Value) -> Result<T, crate::diagnostic::Diagnostic>,
+    ) -> Result<T, Halt> {
+        self.run.check(template(&Value::from_dyn_object(self.clone())))
+    }
+
+    /// A missing condition holds.
+    pub fn holds(self: &Arc<Self>, condition: Option<&Expression>) -> Result<bool, Halt> {
+        condition.map_or(Ok(true), |condition| self.with(|context| condition.test(context)))
+    }
+
+    /// The variables of each round of a loop, on top of `variables`; one round if there is no loop.
+    pub fn rounds(
+        self: &Arc<Self>,
+        each: Option<&Each>,
+        variables: Variables,
+        definitions: &Arc<Definitions>,
+    ) -> Result<Vec<Variables>, Halt> {
+        let Some(each) = each else { return Ok(vec![variables]) };
+        let items = self.child(variables.clone(), definitions)?.with(|context| each.items.items(context))?;
+        let round = |item| std::iter::once((each.name.clone(), item)).chain(variables.iter().cloned()).collect();
+        Ok(items.into_iter().map(round).collect())
+    }
+
+    fn define(self: &Arc<Self>, definition: &Definition) -> Result<Value, Halt> {
+        match definition {
+            Definition::Lookup(selector) => self.look_up(selector),
+            Definition::Feed(feed) => {
+                let feed = self.with(|context| feed.render(context, self.run.home()))?;
+                feed.map_or(Ok(().into()), |feed| Ok(to_template(&self.run.view.feed(&feed)?)))
+            }
+            Definition::Let(definition) if definition.parameters.is_some() => {
+                Ok(Value::from_object(Function { frame: Arc::downgrade(self), definition: definition.clone() }))
+            }
+            Definition::Let(definition) => self.evaluate(definition, Vec::new()),
+        }
+    }
+
+    fn evaluate(self: &Arc<Self>, definition: &Let, arguments: Variables) -> Result<Value, Halt> {
+        let mut values = Vec::new();
+        for variables in self.rounds(definition.each.as_ref(), arguments, &definition.definitions)? {
+            let item = variables.first().map(|(_, item)| item.clone()).filter(|_| definition.cases.is_empty());
+            let frame = self.child(variables, &definition.definitions)?;
+            if frame.holds(definition.condition.as_ref())? {
+                values.push(item.map_or_else(|| frame.first_case(definition), Ok)?);
+            }
+        }
+        Ok(if definition.each.is_some() { values.into() } else { values.pop().into() })
+    }
+
+    fn first_case(self: &Arc<Self>, definition: &Let) -> Result<Value, Halt> {
+        for (condition, value) in &definition.cases {
+            if self.holds(condition.as_ref())? {
+                return self.with(|context| value.eval(context));
+            }
+        }
+        Ok(().into())
+    }
+}
+
+impl Object for Frame {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get_value_by_str(key.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Value> {
+        if let Some((_, value)) = self.variables.iter().find(|(variable, _)| **variable == *name) {
+            return Some(value.clone());
+        }
+        if let Some((at, definition)) = self.definitions.find(name) {
+            let define = || self.define(definition).unwrap_or_else(|halt| self.run.unwind(halt).into());
+            return Some(self.results.get(at)?.get_or_init(define).clone());
+        }
+        match &self.parent {
+            Some(parent) => parent.get_value_by_str(name),
+            None if name == "values" => Some(self.run.rule.values.clone()),
+            None => self.run.time_function(name),
+        }
+    }
+}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<context>")
+    }
+}
+
+/// A let with `args`. Its frame keeps it, so it must not keep its frame.
+#[derive(Debug)]
+struct Function {
+    frame: Weak<Frame>,
+    definition: Arc<Let>,
+}
+
+impl Object for Function {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn call(self: &Arc<Self>, _: &mut State<'_, '_>, arguments: &[Value]) -> Result<Value, Error> {
+        let refuse = |message: String| Err(Error::new(ErrorKind::InvalidOperation, message));
+        let parameters = self.definition.parameters.as_deref().unwrap_or_default();
+        let Some(frame) = self.frame.upgrade() else {
+            return refuse("this function has left the place that defines it".into());
+        };
+        if arguments.len() != parameters.len() || arguments.iter().any(Value::is_kwargs) {
+            return refuse(format!("expected the arguments ({}), in that order", parameters.join(", ")));
+        }
+        if frame.run.notes.lock().call_depth >= DEEPEST_CALL {
+            return refuse(format!("calls nest more than {DEEPEST_CALL} deep, which is the limit"));
+        }
+        frame.run.notes.lock().call_depth += 1;
+        let arguments = parameters.iter().map(|name| name.as_str().into()).zip(arguments.iter().cloned()).collect();
+        let result = frame.evaluate(&self.definition, arguments);
+        frame.run.notes.lock().call_depth -= 1;
+        result.map_err(|halt| frame.run.unwind(halt))
+    }
+}

@@ -1,0 +1,166 @@
+//! Makes rendered manifests and fragments fit to write.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value, json};
+
+use super::{Halt, Manifest, Run};
+use crate::{
+    object::{Instance, KindRef, Name, is_secret, text},
+    rule::{Action, Output},
+    schema::{Kind, conform},
+    yaml::type_name,
+};
+
+/// What the server sets, and a copy must not carry.
+const SERVER_FIELDS: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
+/// Kinds whose deletion destroys data, as `(group, kind)`.
+const DATA_KINDS: [(&str, &str); 4] = [
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+];
+
+pub fn holds_data(kind: &Kind) -> bool {
+    DATA_KINDS.contains(&(&kind.group, &kind.kind))
+}
+
+/// The manifests in a rendered value: one, a list of them, or a `List`.
+pub fn flatten(value: Value, manifests: &mut Vec<Value>) {
+    match value {
+        Value::Null => {}
+        Value::Array(items) => items.into_iter().for_each(|item| flatten(item, manifests)),
+        mut list if list["kind"] == "List" => flatten(list["items"].take(), manifests),
+        manifest => manifests.push(manifest),
+    }
+}
+
+fn remove_keys(object: &mut Value, is_unwanted: impl Fn(&str) -> bool) {
+    let Some(metadata) = object.get_mut("metadata") else { return };
+    for map in ["labels", "annotations"] {
+        metadata
+            .get_mut(map)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|map| map.retain(|key, _| !is_unwanted(key)));
+    }
+}
+
+/// Keys removed from `stringData` would survive in `data`, so only `data` is ever written.
+fn encode_string_data(secret: &mut Map<String, Value>) {
+    let Some(Value::Object(plain)) = secret.remove("stringData") else { return };
+    let data = secret.entry("data").or_insert(Value::Null);
+    for (key, value) in plain {
+        data[key] = value.as_str().map(|text| BASE64_STANDARD.encode(text)).into();
+    }
+}
+
+impl Run {
+    /// Gives a fragment the types that the server stores.
+    pub(super) fn fragment(&self, mut fragment: Value, kind: &Kind, action: &Action) -> Result<Value, Halt> {
+        if !fragment.is_object() {
+            return Err(action.site.error(format!("expected a map, not {}", type_name(&fragment))).into());
+        }
+        remove_keys(&mut fragment, Instance::is_mark);
+        conform(&mut fragment, &kind.schema)
+            .map_err(|mismatch| action.site.error(format!("{}: {mismatch}", kind.kind)))?;
+        if is_secret(kind) {
+            fragment.as_object_mut().into_iter().for_each(encode_string_data);
+            self.notes.lock().secrets.learn(&fragment);
+        }
+        Ok(fragment)
+    }
+
+    pub(super) fn manifest(&self, manifest: Value, output: &Output, action: &Action) -> Result<Manifest, Halt> {
+        let refuse = |message: String| Halt::from(action.site.error(message));
+        if !manifest["metadata"].is_object() || !manifest["kind"].is_string() {
+            return Err(refuse("a manifest is a map with a `kind` and a `metadata.name`".into()));
+        }
+        let written = KindRef::of(&manifest);
+        let Some((declared, _)) = output.kinds.iter().find(|(declared, _)| declared.agrees_with(&written)) else {
+            return Err(action
+                .site
+                .error(format!("this action does not declare the kind {written}"))
+                .help("list it under `kinds`")
+                .into());
+        };
+        let kind = self.view.kind(declared)?;
+        if written.api_version.is_some_and(|version| version != kind.api_version()) {
+            return Err(refuse(format!(
+                "{} is served as {}; give the `apiVersion` under `kinds`",
+                kind.kind,
+                kind.api_version()
+            )));
+        }
+        let mut manifest = self.fragment(manifest, &kind, action)?;
+        manifest["apiVersion"] = kind.api_version().into();
+        remove_keys(&mut manifest, |key| output.copied_keys.contains(&key));
+        let is_copy = !text(&manifest, "/metadata/uid").is_empty();
+        manifest.as_object_mut().filter(|_| is_copy).map(|sections| sections.remove("status"));
+
+        let namespace = self.namespace(&manifest, &kind, output, action)?;
+        let name = Name::new(namespace.as_deref().unwrap_or_default(), text(&manifest, "/metadata/name"));
+        if ["", ".", ".."].contains(&name.name())
+            || [name.name(), name.namespace()].iter().any(|part| part.contains(['/', '%']))
+        {
+            return Err(refuse(format!("a {} needs a `metadata.name`, and names cannot hold `/` or `%`", kind.kind)));
+        }
+        let owner = self.input.object.as_ref().filter(|_| output.owned);
+        if owner.is_some_and(|owner| owner.kind.namespaced && owner.name.namespace() != name.namespace()) {
+            return Err(refuse(
+                "an `owned` object must be in its owner's namespace, or Kubernetes would delete it".into(),
+            ));
+        }
+        if let Some(metadata) = manifest["metadata"].as_object_mut() {
+            let is_copied = |key: &str| is_copy && matches!(key, "ownerReferences" | "finalizers");
+            metadata.retain(|key, _| key != "namespace" && !SERVER_FIELDS.contains(&key.as_str()) && !is_copied(key));
+            metadata.extend(namespace.map(|namespace| ("namespace".into(), namespace.into())));
+            if let (Some(owner), Value::Array(owners)) = (owner, metadata.entry("ownerReferences").or_insert(json!([])))
+            {
+                let (kind, name) = (&owner.kind, owner.name.name());
+                owners.push(json!({"apiVersion": kind.api_version(), "kind": kind.kind, "name": name, "uid": owner.uid, "controller": true}));
+            }
+            metadata.retain(|key, value| {
+                key != "ownerReferences" || value.as_array().is_some_and(|owners| !owners.is_empty())
+            });
+        }
+        Ok(Manifest { kind, name, content: manifest.into() })
+    }
+
+    fn namespace(
+        &self,
+        manifest: &Value,
+        kind: &Kind,
+        output: &Output,
+        action: &Action,
+    ) -> Result<Option<String>, Halt> {
+        if !kind.namespaced {
+            return Ok(None);
+        }
+        let given = Some(text(manifest, "/metadata/namespace")).filter(|namespace| !namespace.is_empty());
+        let Some(namespace) = given.or(output.namespace.as_deref()).or(self.home()) else {
+            return Err(action.site.error(format!("this {} needs a `metadata.namespace`", kind.kind)).into());
+        };
+        if !output.cross_namespace && !output.authored_namespaces.contains(namespace) {
+            self.check_steering(action.id, Some(namespace), &action.site)?;
+        }
+        let mut needs = self.rule.needs.iter().filter(|need| need.access.is_marking() && need.kind.kind == kind.kind);
+        if !needs.any(|need| need.scope.namespace.as_deref().is_none_or(|declared| declared == namespace)) {
+            return Err(action
+                .site
+                .error(format!("this action is not declared to write in the namespace {namespace}"))
+                .into());
+        }
+        Ok(Some(namespace.into()))
+    }
+}

@@ -1,0 +1,116 @@
+//! Time as a read: `now`, `elapsed` and `held`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use minijinja::{
+    Error, State, Value,
+    value::{Kwargs, from_args},
+};
+
+use super::Run;
+use crate::filters::{duration, timestamp};
+
+/// Since when each `held` condition of one holder has been true.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Clocks {
+    /// Whether an evaluation has run to its end since the engine started.
+    pub(super) is_settled: bool,
+    pub(super) running: BTreeMap<String, Clock>,
+}
+
+impl Clocks {
+    /// Those of a holder that has been evaluated, and has no condition counting.
+    pub fn at_rest() -> Self {
+        Self { is_settled: true, running: BTreeMap::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Clock {
+    since: Timestamp,
+    /// The condition may have been true for longer, before the engine started.
+    is_late: bool,
+}
+
+impl Run {
+    pub(super) fn time_function(self: &Arc<Self>, name: &str) -> Option<Value> {
+        let call = match name {
+            "now" => Self::now,
+            "elapsed" => Self::elapsed,
+            "held" => Self::held,
+            _ => return None,
+        };
+        let run = self.clone();
+        Some(Value::from_object(TimeFunction { run, call }))
+    }
+
+    fn now(&self, _: &State, arguments: &[Value]) -> Result<Value, Error> {
+        let (options,): (Kwargs,) = from_args(arguments)?;
+        let is_fresh = options.get::<Option<bool>>("fresh")?.unwrap_or_default();
+        options.assert_all_used()?;
+        self.notes.lock().is_stamped |= !is_fresh;
+        let now = if is_fresh { Ok(self.input.now) } else { self.input.now.checked_add(self.stamp_offset) };
+        Ok(now.unwrap_or(self.input.now).strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into())
+    }
+
+    fn elapsed(&self, _: &State, arguments: &[Value]) -> Result<Value, Error> {
+        let (since, length): (Value, Option<Value>) = from_args(arguments)?;
+        if since.is_undefined() || since.is_none() || since.as_str() == Some("") {
+            return Ok(false.into());
+        }
+        let length = if arguments.len() > 1 { duration(&length.unwrap_or_default())? } else { Default::default() };
+        Ok(self.has_come(timestamp(&since)?.checked_add(length).ok()).into())
+    }
+
+    fn held(&self, state: &State, arguments: &[Value]) -> Result<Value, Error> {
+        let (condition, length, key, options): (Value, Value, Option<Value>, Kwargs) = from_args(arguments)?;
+        let key = key.or(options.get("key")?).unwrap_or_default();
+        options.assert_all_used()?;
+        let length = duration(&length)?;
+        let key = format!("{} {length:?} {key}", state.name());
+        if !condition.is_true() {
+            self.notes.lock().stopped_clocks.insert(key);
+            return Ok(false.into());
+        }
+        let earlier = &self.input.clocks;
+        let clock =
+            earlier.running.get(&key).copied().unwrap_or(Clock { since: self.input.now, is_late: !earlier.is_settled });
+        let has_held = self.has_come(clock.since.checked_add(length).ok());
+        let mut notes = self.notes.lock();
+        notes.is_provisional |= clock.is_late && !has_held;
+        notes.clocks.running.insert(key, clock);
+        Ok(has_held.into())
+    }
+
+    /// If the time is still ahead, asks to be woken then.
+    fn has_come(&self, time: Option<Timestamp>) -> bool {
+        let Some(time) = time else { return false };
+        if time > self.input.now {
+            let wake_at = &mut self.notes.lock().wake_at;
+            *wake_at = Some(wake_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        time <= self.input.now
+    }
+}
+
+struct TimeFunction {
+    run: Arc<Run>,
+    call: fn(&Run, &State, &[Value]) -> Result<Value, Error>,
+}
+
+impl minijinja::value::Object for TimeFunction {
+    fn repr(self: &Arc<Self>) -> minijinja::value::ObjectRepr {
+        minijinja::value::ObjectRepr::Plain
+    }
+
+    fn call(self: &Arc<Self>, state: &mut State<'_, '_>, arguments: &[Value]) -> Result<Value, Error> {
+        (self.call)(&self.run, state, arguments)
+    }
+}
+
+impl std::fmt::Debug for TimeFunction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<function>")
+    }
+}
