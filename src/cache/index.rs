@@ -1,0 +1,134 @@
+//! Finds the objects for a query, and the queries for an object, without scanning either.
+
+use std::{
+    cell::LazyCell,
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use crate::object::{FieldPath, Holder, Name, Query, Stored};
+
+/// Something that a query can ask to be equal to a value.
+#[derive(Clone, Debug, PartialEq)]
+enum Term {
+    Namespace,
+    Name,
+    Label(String),
+    Field(FieldPath),
+}
+
+/// The values of an index's terms, each ended by a NUL.
+type Anchor = String;
+
+fn equalities(query: &Query) -> (Vec<Term>, Anchor) {
+    let place = [(Term::Namespace, &query.namespace), (Term::Name, &query.name)];
+    let place = place.into_iter().filter_map(|(term, value)| Some((term, value.as_deref()?)));
+    let labels = query.labels.equalities().map(|(key, value)| (Term::Label(key.into()), value));
+    let fields = query.fields.iter().map(|(path, value)| (Term::Field(path.clone()), value.as_str()));
+    let (terms, values): (Vec<_>, Vec<_>) = place.chain(labels).chain(fields).unzip();
+    (terms, values.into_iter().flat_map(|value| [value, "\0"]).collect())
+}
+
+/// Serves every query that has the same terms.
+struct Index {
+    terms: Vec<Term>,
+    /// Built when a query first needs it.
+    objects: Option<HashMap<Anchor, BTreeSet<Name>>>,
+    readers: HashMap<Anchor, HashMap<Arc<Query>, HashSet<Holder>>>,
+}
+
+impl Index {
+    /// Several where a field path passes through a list, and none where a label is missing.
+    fn anchors(&self, object: &Stored, value: &impl std::ops::Deref<Target = serde_json::Value>) -> Vec<Anchor> {
+        self.terms.iter().fold(vec![Anchor::new()], |anchors, term| {
+            let values = match term {
+                Term::Namespace => vec![object.name.namespace().into()],
+                Term::Name => vec![object.name.name().into()],
+                Term::Label(key) => object.label(key).map(String::from).into_iter().collect(),
+                Term::Field(_) if anchors.is_empty() => Vec::new(),
+                Term::Field(path) => path.values(value),
+            };
+            anchors.iter().flat_map(|anchor| values.iter().map(move |value| format!("{anchor}{value}\0"))).collect()
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Indexes(Vec<Index>);
+
+impl Indexes {
+    fn with_terms(&mut self, terms: Vec<Term>) -> &mut Index {
+        let at = self.0.iter().position(|index| index.terms == terms).unwrap_or_else(|| {
+            self.0.push(Index { terms, objects: None, readers: HashMap::new() });
+            self.0.len() - 1
+        });
+        &mut self.0[at]
+    }
+
+    /// The names of the objects that meet the query's equalities, sorted.
+    pub fn candidates<'a>(
+        &mut self,
+        query: &Query,
+        all: impl Iterator<Item = &'a Arc<Stored>>,
+    ) -> impl Iterator<Item = &Name> {
+        let (terms, anchor) = equalities(query);
+        let index = self.with_terms(terms);
+        if index.objects.is_none() {
+            let mut objects = HashMap::<_, BTreeSet<_>>::new();
+            for object in all {
+                for anchor in index.anchors(object, &LazyCell::new(|| object.value())) {
+                    objects.entry(anchor).or_default().insert(object.name.clone());
+                }
+            }
+            index.objects = Some(objects);
+        }
+        index.objects.as_ref().and_then(|objects| objects.get(&anchor)).into_iter().flatten()
+    }
+
+    /// Returns the query as it is shared between its readers.
+    pub fn subscribe(&mut self, query: &Query, holder: &Holder) -> Arc<Query> {
+        let (terms, anchor) = equalities(query);
+        let queries = self.with_terms(terms).readers.entry(anchor).or_default();
+        let shared = queries.get_key_value(query).map_or_else(|| Arc::new(query.clone()), |(shared, _)| shared.clone());
+        queries.entry(shared.clone()).or_default().insert(holder.clone());
+        shared
+    }
+
+    pub fn unsubscribe(&mut self, query: &Query, holder: &Holder) {
+        let (terms, anchor) = equalities(query);
+        let readers = &mut self.with_terms(terms).readers;
+        let Some(queries) = readers.get_mut(&anchor) else { return };
+        if queries.get_mut(query).is_some_and(|holders| holders.remove(holder) && holders.is_empty()) {
+            queries.remove(query);
+        }
+        if queries.is_empty() {
+            readers.remove(&anchor);
+        }
+    }
+
+    /// Adds or removes an object, and collects those who read a query that it matches.
+    pub fn update(&mut self, object: &Stored, is_present: bool, readers: &mut Vec<Holder>) {
+        let value = LazyCell::new(|| object.value());
+        for index in &mut self.0 {
+            for anchor in index.anchors(object, &value) {
+                let queries = index.readers.get(&anchor).into_iter().flatten();
+                readers.extend(
+                    queries
+                        .filter(|(query, _)| query.matches_metadata(object))
+                        .flat_map(|(_, holders)| holders)
+                        .cloned(),
+                );
+                let Some(objects) = &mut index.objects else { continue };
+                if is_present {
+                    objects.entry(anchor).or_default().insert(object.name.clone());
+                } else if objects.get_mut(&anchor).is_some_and(|names| names.remove(&object.name) && names.is_empty()) {
+                    objects.remove(&anchor);
+                }
+            }
+        }
+    }
+
+    pub fn readers(&self) -> impl Iterator<Item = &Holder> {
+        self.0.iter().flat_map(|index| index.readers.values()).flat_map(HashMap::values).flatten()
+    }
+}

@@ -1,0 +1,233 @@
+//! A work queue that holds each key once, takes turns between rules, and wakes keys at set times.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use crate::object::Holder;
+
+/// Why a holder must be evaluated.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cause {
+    /// It woke many holders at once: a rule edit, start-up, or a change to something shared.
+    pub is_broad: bool,
+    /// How many of the engine's own writes led to it, one after another.
+    pub depth: u32,
+}
+
+impl Cause {
+    pub const BROAD: Self = Self { is_broad: true, depth: 0 };
+
+    fn join(self, other: Self) -> Self {
+        Self { is_broad: self.is_broad || other.is_broad, depth: self.depth.min(other.depth) }
+    }
+}
+
+/// The wait after this many failures in a row.
+pub fn backoff(failures: u32) -> Duration {
+    (Duration::from_millis(5) * 2u32.pow(failures.saturating_sub(1).min(20))).min(Duration::from_secs(1000))
+}
+
+#[derive(Default)]
+struct Lane {
+    waiting: VecDeque<Holder>,
+    running: usize,
+    /// The waiting and running holders with a broad cause.
+    broad: usize,
+}
+
+enum Slot {
+    Waiting(Cause),
+    /// With the cause of its next turn, if it has been woken meanwhile.
+    Running(Cause, Option<Cause>),
+    /// Kept out of the queue until its timer, however often it is woken.
+    Paused(Cause),
+}
+
+impl Slot {
+    fn is_broad(&self) -> bool {
+        match self {
+            Self::Waiting(cause) => cause.is_broad,
+            Self::Running(cause, next) => cause.is_broad || next.is_some_and(|next| next.is_broad),
+            Self::Paused(_) => false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    lanes: BTreeMap<Arc<str>, Lane>,
+    slots: HashMap<Holder, Slot>,
+    last_served: Option<Arc<str>>,
+    timers: BTreeSet<(Timestamp, Holder)>,
+    timer_of: HashMap<Holder, Timestamp>,
+}
+
+impl Queue {
+    /// Replaces a holder's slot, and keeps its lane's counts right.
+    fn update(&mut self, holder: &Holder, change: impl FnOnce(Option<Slot>) -> Option<Slot>) {
+        let lane = self.lanes.entry(holder.rule.clone()).or_default();
+        let old = self.slots.remove(holder);
+        let was_waiting = matches!(old, Some(Slot::Waiting(_)));
+        lane.running -= usize::from(matches!(old, Some(Slot::Running(..))));
+        lane.broad -= usize::from(old.as_ref().is_some_and(Slot::is_broad));
+        if let Some(new) = change(old) {
+            lane.waiting.extend((matches!(new, Slot::Waiting(_)) && !was_waiting).then(|| holder.clone()));
+            lane.running += usize::from(matches!(new, Slot::Running(..)));
+            lane.broad += usize::from(new.is_broad());
+            self.slots.insert(holder.clone(), new);
+        }
+        if lane.waiting.is_empty() && lane.running == 0 {
+            self.lanes.remove(&holder.rule);
+        }
+    }
+
+    pub fn wake(&mut self, holder: &Holder, cause: Cause) {
+        self.update(holder, |slot| {
+            Some(match slot {
+                None => Slot::Waiting(cause),
+                Some(Slot::Waiting(earlier)) => Slot::Waiting(earlier.join(cause)),
+                Some(Slot::Paused(earlier)) => Slot::Paused(earlier.join(cause)),
+                Some(Slot::Running(current, next)) => {
+                    Slot::Running(current, Some(next.map_or(cause, |next| next.join(cause))))
+                }
+            })
+        });
+    }
+
+    /// The next holder of the next rule for which `may_run(rule, running)` holds.
+    pub fn next(&mut self, may_run: impl Fn(&str, usize) -> bool) -> Option<(Holder, Cause)> {
+        let after = self.last_served.clone().map_or(Bound::Unbounded, Bound::Excluded);
+        let mut in_turn = self.lanes.range((after, Bound::Unbounded)).chain(&self.lanes);
+        let (rule, _) = in_turn.find(|(rule, lane)| !lane.waiting.is_empty() && may_run(rule, lane.running))?;
+        let rule = rule.clone();
+        let holder = self.lanes.get_mut(&rule)?.waiting.pop_front()?;
+        let Some(&Slot::Waiting(cause)) = self.slots.get(&holder) else { return None };
+        self.update(&holder, |_| Some(Slot::Running(cause, None)));
+        self.last_served = Some(rule);
+        Some((holder, cause))
+    }
+
+    /// Ends a turn. The holder runs again at `wake_at`, and before that if it is woken and not `paused`.
+    pub fn done(&mut self, holder: &Holder, wake_at: Option<Timestamp>, paused: Option<Cause>) {
+        self.update(holder, |slot| match (slot, paused) {
+            (Some(Slot::Running(_, next)), Some(cause)) => {
+                Some(Slot::Paused(next.map_or(cause, |next| next.join(cause))))
+            }
+            (Some(Slot::Running(_, next)), None) => next.map(Slot::Waiting),
+            (other, _) => other,
+        });
+        self.set_timer(holder, wake_at);
+    }
+
+    fn set_timer(&mut self, holder: &Holder, time: Option<Timestamp>) {
+        if let Some(earlier) = self.timer_of.remove(holder) {
+            self.timers.remove(&(earlier, holder.clone()));
+        }
+        if let Some(time) = time {
+            self.timer_of.insert(holder.clone(), time);
+            self.timers.insert((time, holder.clone()));
+        }
+    }
+
+    /// Ends a pause, or a timer, now.
+    pub fn resume(&mut self, holder: &Holder, cause: Cause) {
+        self.set_timer(holder, None);
+        self.update(holder, |slot| match slot {
+            Some(Slot::Paused(cause)) => Some(Slot::Waiting(cause)),
+            other => other,
+        });
+        self.wake(holder, cause);
+    }
+
+    pub fn fire_timers(&mut self, now: Timestamp) {
+        while let Some((_, holder)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
+            let cause = if let Some(Slot::Paused(cause)) = self.slots.get(&holder) { *cause } else { Cause::default() };
+            self.resume(&holder, cause);
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    pub fn is_broad(&self, holder: &Holder) -> bool {
+        self.slots.get(holder).is_some_and(Slot::is_broad)
+    }
+
+    pub fn has_broad(&self, rule: &str) -> bool {
+        self.lanes.get(rule).is_some_and(|lane| lane.broad > 0)
+    }
+
+    pub fn depth(&self, rule: &str) -> usize {
+        self.lanes.get(rule).map_or(0, |lane| lane.waiting.len())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    /// Gives back the room that a burst needed.
+    pub fn shrink(&mut self) {
+        self.slots.shrink_to(64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holder(rule: &str, name: usize) -> Holder {
+        format!("{rule}/Pod/ns/{name}").into()
+    }
+
+    fn take(queue: &mut Queue) -> Option<Holder> {
+        queue.next(|_, _| true).map(|(holder, _)| holder)
+    }
+
+    #[test]
+    fn a_key_woken_many_times_is_queued_once_and_never_runs_twice_at_once() {
+        let (mut queue, key) = (Queue::default(), holder("a", 0));
+        (0..100_000).for_each(|_| queue.wake(&key, Cause::default()));
+        assert_eq!(queue.depth("a"), 1);
+        assert_eq!(take(&mut queue), Some(key.clone()));
+        queue.wake(&key, Cause::default());
+        assert_eq!(take(&mut queue), None);
+        queue.done(&key, None, None);
+        assert_eq!(take(&mut queue), Some(key));
+    }
+
+    #[test]
+    fn a_busy_rule_takes_turns_with_a_quiet_one() {
+        let mut queue = Queue::default();
+        (0..100).for_each(|name| queue.wake(&holder("busy", name), Cause::default()));
+        (0..2).for_each(|name| queue.wake(&holder("quiet", name), Cause::default()));
+        let rules: Vec<_> = (0..5).filter_map(|_| take(&mut queue)).map(|holder| holder.rule.to_string()).collect();
+        assert_eq!(rules, ["busy", "quiet", "busy", "quiet", "busy"]);
+    }
+
+    #[test]
+    fn a_paused_key_waits_for_its_timer_however_often_it_is_woken() {
+        let (mut queue, key) = (Queue::default(), holder("a", 0));
+        let time = |second| Timestamp::from_second(second).unwrap();
+        queue.wake(&key, Cause::default());
+        take(&mut queue);
+        queue.done(&key, Some(time(10)), Some(Cause::default()));
+        queue.wake(&key, Cause::BROAD);
+        queue.fire_timers(time(9));
+        assert_eq!(take(&mut queue), None);
+        queue.fire_timers(time(10));
+        assert_eq!(queue.next(|_, _| true), Some((key, Cause::BROAD)));
+    }
+
+    #[test]
+    fn backoff_doubles_from_five_milliseconds_to_a_thousand_seconds() {
+        let waits = [1, 2, 3, 18, 19, u32::MAX].map(|failures| backoff(failures).as_millis());
+        assert_eq!(waits, [5, 10, 20, 655_360, 1_000_000, 1_000_000]);
+    }
+}

@@ -1,0 +1,221 @@
+//! Keeps the fewest and narrowest watches that cover what the rules need.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Cause, Trouble, state::State};
+use crate::{
+    cache::{Readiness, TableId, Watch, WatchId, WatchState},
+    endpoint::{Collection, Feed},
+    object::{KindRef, Projection, Query},
+    rule::{self, Access},
+    schema::{Kind, ResolveError, Schema},
+};
+
+/// Something for the driver to start or stop.
+pub enum Order {
+    Watch(WatchSpec),
+    StopWatch(WatchId),
+    Feed(Feed),
+    StopFeed(Feed),
+}
+
+#[derive(Clone)]
+pub struct WatchSpec {
+    pub id: WatchId,
+    pub account: Option<Arc<str>>,
+    pub kind: Arc<Kind>,
+    pub scope: Query,
+    pub projection: Arc<Projection>,
+    pub metadata_only: bool,
+    /// Set where the kind is a polled collection.
+    pub collection: Option<Arc<Collection>>,
+}
+
+#[derive(Default)]
+struct Demand {
+    scopes: BTreeSet<Query>,
+    projection: Projection,
+    has_marks: bool,
+}
+
+/// A collection, as a kind.
+pub(super) fn kind_of(collection: &Collection) -> (KindRef, Arc<Kind>) {
+    let name = rule::collection_kind(collection);
+    let (group, version) = name.api_version.as_deref().and_then(|version| version.split_once('/')).unwrap_or_default();
+    let kind = Kind {
+        group: group.into(),
+        version: version.into(),
+        kind: name.kind.clone(),
+        plural: name.kind.clone(),
+        namespaced: collection.namespaced,
+        has_status: false,
+        has_scale: false,
+        schema: Schema::any(),
+    };
+    (name, kind.into())
+}
+
+impl State {
+    /// Runs after any change to the rules, the catalog or the inventory, and when a watch fails.
+    pub(super) fn plan_watches(&mut self) {
+        if self.catalog.is_none() {
+            return;
+        }
+        let mut demands = BTreeMap::<TableId, Demand>::new();
+        let mut lanes = std::mem::take(&mut self.lanes);
+        self.triggers.clear();
+        for lane in lanes.values_mut() {
+            let rule = lane.rule.clone();
+            (lane.scopes, lane.missing_kind, lane.declared) = (Vec::new(), None, self.declared_by(&rule));
+            for need in
+                rule.needs.iter().filter(|need| need.access.is_marking() || matches!(need.access, Access::Read(_)))
+            {
+                let kind = match self.resolve(&need.kind) {
+                    Ok(kind) => kind,
+                    Err(error) => {
+                        lane.missing_kind.get_or_insert(error);
+                        continue;
+                    }
+                };
+                let table = self.cache.table_for(rule.account.as_ref(), &kind);
+                let demand = demands.entry(table).or_default();
+                let scope = match &need.access {
+                    Access::Read(projection) => {
+                        demand.projection.extend(projection);
+                        if rule::is_collection(&kind.api_version()) {
+                            Query::default()
+                        } else {
+                            need.scope.served(&kind)
+                        }
+                    }
+                    _ => self.marked(&kind, need.scope.namespace.as_ref(), need.scope.name.as_ref()),
+                };
+                demand.has_marks |= need.access.is_marking();
+                demand.scopes.insert(scope.clone());
+                lane.scopes.push((table, scope));
+            }
+            for (watch, kind) in
+                rule.watch().into_iter().flat_map(|watch| watch.kinds.iter().map(move |kind| (watch, kind)))
+            {
+                let Ok(kind) = self.resolve(kind) else { continue };
+                let triggers = self.triggers.entry(self.cache.table_for(rule.account.as_ref(), &kind)).or_default();
+                triggers.push((
+                    rule.name.clone(),
+                    kind.kind.as_str().into(),
+                    watch.scopes(None).iter().map(|scope| scope.served(&kind)).collect(),
+                ));
+            }
+        }
+        self.declared = lanes.values().flat_map(|lane| lane.declared.iter().cloned()).collect();
+        self.lanes = lanes;
+        for written in self.inventory.clone().into_iter().flatten() {
+            let Some((kind, account)) = self.sweeper_of(&written) else { continue };
+            let table = self.cache.table_for(account.as_ref(), &kind);
+            let scope = self.marked(&kind, written.namespace.as_ref(), written.name.as_ref());
+            let demand = demands.entry(table).or_default();
+            demand.has_marks = true;
+            demand.scopes.insert(scope.clone());
+            self.lanes.get_mut(&written.rule).into_iter().for_each(|lane| lane.scopes.push((table, scope.clone())));
+        }
+        for table in self.cache.tables.keys().copied().collect::<Vec<_>>() {
+            self.meet(table, demands.remove(&table).unwrap_or_default());
+        }
+        self.review_lanes();
+    }
+
+    fn meet(&mut self, id: TableId, mut demand: Demand) {
+        let Some(name) = self.cache.tables.get(&id).map(|table| KindRef::exactly(&table.kind)) else { return };
+        let (served, collection) =
+            (self.resolve(&name).ok(), self.collections.get(&name).map(|(_, collection)| collection.clone()));
+        let Some(table) = self.cache.tables.get_mut(&id) else { return };
+        if !self.settings.trim || collection.is_some() {
+            demand.projection = Projection::Whole;
+        }
+        // Cached objects lack the fields that a new rule reads, or carry an old schema, so they are listed again.
+        let is_outdated =
+            !table.projection.includes(&demand.projection) || served.as_ref().is_some_and(|kind| *kind != table.kind);
+        if is_outdated {
+            Arc::make_mut(&mut table.projection).extend(&demand.projection);
+            table.kind = served.unwrap_or_else(|| table.kind.clone());
+        }
+        let metadata_only = table.projection.is_only_metadata() && !demand.has_marks;
+        let is_kept = |watch: &&Watch| {
+            !is_outdated && demand.scopes.contains(&watch.scope) && (metadata_only || !watch.metadata_only)
+        };
+        let (kept, stopped): (Vec<&Watch>, Vec<&Watch>) = table.watches.iter().partition(is_kept);
+        // One rule's watch may be forbidden where another's narrower one is not.
+        let has_failed = |scope: &Query| {
+            kept.iter().any(|watch| watch.scope == *scope && matches!(watch.state, WatchState::Failed(_)))
+        };
+        let is_wider = |other: &Query, scope: &Query| other.covers(scope) && (other < scope || !scope.covers(other));
+        let is_needed = |scope: &&Query| {
+            !kept.iter().any(|watch| watch.scope == **scope)
+                && !demand.scopes.iter().any(|other| is_wider(other, scope) && !has_failed(other))
+        };
+        let started: Vec<Query> = demand.scopes.iter().filter(is_needed).cloned().collect();
+        let stopped: Vec<WatchId> = stopped.iter().map(|watch| watch.id).collect();
+        let (account, kind, projection) = (table.account.clone(), table.kind.clone(), table.projection.clone());
+
+        for watch in stopped {
+            self.orders.push(Order::StopWatch(watch));
+            let changes = self.cache.tables.get_mut(&id).map(|table| table.remove_watch(watch));
+            changes.into_iter().flatten().for_each(|change| self.dispatch_eviction(id, &change));
+        }
+        for scope in started {
+            let watch = self.cache.new_watch_id(id);
+            self.cache
+                .tables
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|table| table.watches.push(Watch::new(watch, scope.clone(), metadata_only)));
+            let (account, kind, projection, collection) =
+                (account.clone(), kind.clone(), projection.clone(), collection.clone());
+            self.orders.push(Order::Watch(WatchSpec {
+                id: watch,
+                account,
+                kind,
+                scope,
+                projection,
+                metadata_only,
+                collection,
+            }));
+        }
+        if demand.scopes.is_empty() {
+            let readers: Vec<_> =
+                self.cache.tables.remove(&id).iter().flat_map(|table| table.readers().cloned()).collect();
+            readers.iter().for_each(|reader| self.queue.wake(reader, Cause::BROAD));
+        }
+    }
+
+    /// Works out which rules can run, and lets those that waited for a watch or a kind try again.
+    pub(super) fn review_lanes(&mut self) {
+        for lane in self.lanes.values_mut() {
+            let mut obstacle = lane.missing_kind.as_ref().map(|error| match error {
+                ResolveError::Unknown { .. } => Trouble::Waiting(format!("waiting for a CRD: {error}")),
+                ResolveError::Ambiguous { .. } => Trouble::Failing(error.to_string()),
+            });
+            lane.is_synced = true;
+            for (table, scope) in &lane.scopes {
+                match self.cache.tables.get(table).map(|table| table.readiness(scope)) {
+                    Some(Readiness::Listing) => lane.is_synced = false,
+                    Some(Readiness::Failed(error) | Readiness::Stale(error)) => {
+                        obstacle = Some(Trouble::Failing(error))
+                    }
+                    Some(Readiness::Ready) | None => {}
+                }
+            }
+            lane.is_recorded = self.inventory.as_ref().is_some_and(|stored| lane.declared.is_subset(stored));
+            if let Some(trouble) = obstacle.as_ref().filter(|_| obstacle != lane.obstacle) {
+                tracing::warn!(rule = &*lane.rule.name, "{}", trouble.text());
+            }
+            lane.obstacle = obstacle;
+        }
+        for holder in std::mem::take(&mut self.parked) {
+            self.queue.wake(&holder, Cause::BROAD);
+        }
+        self.revision += 1;
+    }
+}

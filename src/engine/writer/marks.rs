@@ -1,0 +1,65 @@
+//! Finalizers, and marks that someone else has removed.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Stop, Writer};
+use crate::{merge::Record, object::Stored};
+
+impl Writer<'_> {
+    fn finalizer(&self) -> Value {
+        self.instance.finalizer(&self.turn.holder.rule).into()
+    }
+
+    pub(super) fn has_finalizer(&self, object: &Stored) -> bool {
+        let is_subject = self
+            .turn
+            .holder
+            .object
+            .as_ref()
+            .is_some_and(|(kind, name)| **kind == *object.kind.kind && *name == object.name);
+        let finalizers = || object.value()["metadata"]["finalizers"].take();
+        is_subject
+            && object.holders.contains(&self.turn.holder)
+            && finalizers().as_array().is_some_and(|all| all.contains(&self.finalizer()))
+    }
+
+    pub(super) async fn set_finalizer(&self, object: &Arc<Stored>, wanted: bool) -> Result<(), Stop> {
+        let Some(object) = self.current(object).filter(|object| self.has_finalizer(object) != wanted) else {
+            return Ok(());
+        };
+        let before = object.value();
+        let mut layered = self.open(&object, before.clone())?;
+        let Some(metadata) = layered.object["metadata"].as_object_mut() else { return Ok(()) };
+        let others = metadata
+            .remove("finalizers")
+            .and_then(|all| serde_json::from_value::<Vec<Value>>(all).ok())
+            .unwrap_or_default();
+        let finalizers: Vec<Value> = others
+            .into_iter()
+            .filter(|other| *other != self.finalizer())
+            .chain(wanted.then(|| self.finalizer()))
+            .collect();
+        metadata.extend((!finalizers.is_empty()).then(|| ("finalizers".into(), json!(finalizers))));
+        self.update(&object, &before, layered.close(self.instance), false).await.map(drop)
+    }
+
+    /// `kubectl replace` drops labels and annotations. The same UID shows that it is still the object that was held.
+    pub(super) async fn restore_marks(&self) -> Result<(), Stop> {
+        let mut is_restored = false;
+        for held in self.pass.memo.stripped.iter().filter(|held| !held.terminating && !self.is_rehearsing()) {
+            let live =
+                self.fetch(&held.kind, &held.name).await.map_err(|error| self.failure("get", &held.id(), &error))?;
+            let Some(live) = live.filter(|live| live.uid == held.uid && !live.terminating) else { continue };
+            let before = live.value();
+            let mut layered = self.open(&live, before.clone())?;
+            if layered.record == Record::default() {
+                layered.record = self.open(held, held.value())?.record;
+            }
+            is_restored |=
+                !Arc::ptr_eq(&live, &self.update(&live, &before, layered.close(self.instance), false).await?);
+        }
+        if is_restored { Err(Stop::Again) } else { Ok(()) }
+    }
+}

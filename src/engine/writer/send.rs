@@ -1,0 +1,291 @@
+//! Single requests. Every write to an existing object carries its UID and resourceVersion.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::{Stop, Writer};
+use crate::{
+    diagnostic::Diagnostic,
+    engine::{ApiError, Part, Rehearsal, Request, Verb, Write},
+    eval::Halt,
+    merge::{MANAGER_PREFIX, merge_patch},
+    object::{HIDDEN, Name, ObjectId, Projection, Sections, Stored, text},
+    schema::Kind,
+};
+
+pub fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+pub fn preconditions(object: &Stored) -> Value {
+    json!({"uid": object.uid, "resourceVersion": object.version.0})
+}
+
+fn unreadable(error: serde_json::Error) -> ApiError {
+    ApiError::new(0, format!("the reply is not an object ({:?} error)", error.classify()))
+}
+
+/// Whether a reply shows an object at the moment of its removal.
+fn is_last_sight(reply: &[u8]) -> bool {
+    let metadata = serde_json::from_slice::<Sections>(reply).ok().and_then(|object| object.get::<Sections>("metadata"));
+    metadata.is_some_and(|metadata| {
+        metadata.get::<u64>("deletionGracePeriodSeconds") == Some(0)
+            && metadata.get::<Vec<String>>("finalizers").unwrap_or_default().is_empty()
+    })
+}
+
+impl Writer<'_> {
+    pub(super) async fn send(&self, kind: &Arc<Kind>, name: &Name, verb: Verb) -> Result<Bytes, ApiError> {
+        let (verb_name, is_write) = (verb.name(), !matches!(verb, Verb::Get(_)));
+        let (account, rule) = (self.turn.account.clone(), self.turn.holder.rule.clone());
+        let reply = self.cluster.send(Request { account, rule, kind: kind.clone(), name: name.clone(), verb }).await?;
+        if is_write {
+            self.notes.lock().writes += 1;
+            tracing::info!(rule = &*self.turn.holder.rule, "{verb_name} {} {name}", kind.kind);
+        }
+        Ok(reply)
+    }
+
+    pub(super) async fn get(&self, kind: &Arc<Kind>, name: &Name, part: Part) -> Result<Option<Bytes>, ApiError> {
+        match self.send(kind, name, Verb::Get(part)).await {
+            Err(error) if error.code == 404 => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// The live object, untrimmed. The cache learns of it too.
+    pub(super) async fn fetch(&self, kind: &Arc<Kind>, name: &Name) -> Result<Option<Arc<Stored>>, ApiError> {
+        let Some(reply) = self.get(kind, name, Part::Object).await? else { return Ok(None) };
+        self.turn.learn(kind, &reply, false).map_err(unreadable)?;
+        Ok(Some(Stored::from_json(kind, &reply, &Projection::Whole, self.instance).map_err(unreadable)?.into()))
+    }
+
+    pub(super) fn failure(&self, verb: &str, id: &ObjectId, error: &ApiError) -> Stop {
+        if error.code == 403 && error.message.contains("because it is being terminated") {
+            return Halt::Waiting(format!("the namespace {} is being deleted", id.name.namespace())).into();
+        }
+        let secrets = &self.notes.lock().secrets;
+        // The server quotes what it refuses, and that may have been made from a secret value.
+        let quoted = error.message.split_once(" value: ").filter(|_| !secrets.is_empty());
+        let message = quoted.map_or_else(
+            || error.message.clone(),
+            |(before, after)| {
+                let reason = ["field is immutable", "Forbidden"].into_iter().find(|reason| after.contains(reason));
+                format!("{before} value: {HIDDEN} {}", reason.unwrap_or_default())
+            },
+        );
+        let error_text = Diagnostic::general(format!("cannot {verb} {id}: {}", secrets.redact(message.trim_end())));
+        Stop::Retry { error: error_text, at_least: error.retry_after.unwrap_or_default(), at_most: Duration::MAX }
+    }
+
+    /// After a refused write to an existing object. If the cache was behind, it is brought up to date.
+    async fn refusal(&self, verb: &str, object: &Stored, error: ApiError) -> Stop {
+        if matches!(error.code, 404 | 409) {
+            match self.fetch(&object.kind, &object.name).await {
+                Ok(Some(live)) if live.version == object.version => {}
+                Ok(Some(_)) => return Stop::Conflict,
+                Ok(None) => {
+                    self.turn.bury(object);
+                    return Stop::Conflict;
+                }
+                Err(_) => {}
+            }
+        }
+        self.failure(verb, &object.id(), &error)
+    }
+
+    /// In a dry run or an audit, reports a write. Returns whether it must be left out.
+    pub(super) fn rehearse(&self, write: Write) -> bool {
+        if self.is_audit() {
+            self.notes.lock().audited.push(write.to_string());
+        } else if let Some(dry_run) = &self.turn.engine.settings.dry_run {
+            let secrets = self.notes.lock().secrets.clone();
+            dry_run(Rehearsal { holder: &self.turn.holder, secrets: &secrets, write });
+        }
+        self.is_rehearsing()
+    }
+
+    pub(super) fn is_rehearsing(&self) -> bool {
+        self.is_audit() || self.turn.engine.settings.dry_run.is_some()
+    }
+
+    /// Takes a reply, or in a rehearsal what would have been one, as the object's latest state.
+    fn accept(&self, kind: &Arc<Kind>, name: &Name, reply: &[u8]) -> Result<Arc<Stored>, Stop> {
+        let id = ObjectId::new(kind, name);
+        let object = if self.is_audit() {
+            Stored::from_json(kind, reply, &Projection::Whole, self.instance).map(Arc::new)
+        } else {
+            self.turn.learn(kind, reply, self.is_rehearsing())
+        };
+        let object = object.map_err(|error| self.failure("read", &id, &unreadable(error)))?;
+        let is_gone = object.terminating && is_last_sight(reply);
+        if is_gone && !self.is_audit() {
+            self.turn.bury(&object);
+        }
+        self.notes.lock().latest.insert(id, Some(object.clone()).filter(|_| !is_gone));
+        Ok(object)
+    }
+
+    pub(super) fn pretend(
+        &self,
+        kind: &Arc<Kind>,
+        name: &Name,
+        mut object: Value,
+        like: Option<&Stored>,
+    ) -> Result<Arc<Stored>, Stop> {
+        let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
+        object["metadata"]["uid"] =
+            like.map_or_else(|| format!("dry-run-{:x}", hash(name)), |like| like.uid.to_string()).into();
+        object["metadata"]["resourceVersion"] = like.map_or("0", |like| &like.version.0).into();
+        self.accept(kind, name, object.to_string().as_bytes())
+    }
+
+    /// None if the object exists already.
+    pub(super) async fn create(
+        &self,
+        kind: &Arc<Kind>,
+        name: &Name,
+        object: &Value,
+    ) -> Result<Option<Arc<Stored>>, Stop> {
+        let id = ObjectId::new(kind, name);
+        if self.rehearse(Write::Object { kind, id: id.clone(), before: None, after: Some(object) }) {
+            return self.pretend(kind, name, object.clone(), None).map(Some);
+        }
+        let writing = self.turn.writing(kind, name, self.pass.cause.depth);
+        let created = match self.send(kind, name, Verb::Create(object.clone())).await {
+            Ok(reply) => self.accept(kind, name, &reply)?,
+            Err(error) if error.code == 409 => return Ok(None),
+            Err(error) => return Err(self.failure("create", &id, &error)),
+        };
+        drop(writing);
+        if !self.pass.is_first {
+            self.note_repair(&id, &Value::Null);
+        }
+        // The server ignores a status that comes with the object.
+        match object.get("status").filter(|_| kind.has_status) {
+            Some(status) => self.patch_part(&created, Part::Status, json!({"status": status})).await.map(Some),
+            None => Ok(Some(created)),
+        }
+    }
+
+    /// Makes `object`, whose value is `before`, into `after`.
+    pub(super) async fn update(
+        &self,
+        object: &Arc<Stored>,
+        before: &Value,
+        after: Value,
+        status_first: bool,
+    ) -> Result<Arc<Stored>, Stop> {
+        let Some(Value::Object(mut patch)) = merge_patch(before, &after) else { return Ok(object.clone()) };
+        if self.rehearse(Write::Object {
+            kind: &object.kind,
+            id: object.id(),
+            before: Some(before),
+            after: Some(&after),
+        }) {
+            return self.pretend(&object.kind, &object.name, after, Some(object));
+        }
+        self.find_rival(object).await;
+        let status = object.kind.has_status.then(|| patch.remove("status")).flatten();
+        let mut parts = [
+            (Part::Object, (!patch.is_empty()).then_some(Value::Object(patch))),
+            (Part::Status, status.map(|status| json!({"status": status}))),
+        ];
+        if status_first {
+            parts.reverse();
+        }
+        let mut object = object.clone();
+        for (part, patch) in parts {
+            if let Some(patch) = patch {
+                self.note_repair(&object.id(), &patch);
+                object = self.patch_part(&object, part, patch).await?;
+            }
+        }
+        Ok(object)
+    }
+
+    pub(super) async fn patch_part(
+        &self,
+        object: &Arc<Stored>,
+        part: Part,
+        mut patch: Value,
+    ) -> Result<Arc<Stored>, Stop> {
+        let (kind, name) = (&object.kind, &object.name);
+        json_patch::merge(&mut patch["metadata"], &preconditions(object));
+        let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
+        let verb = Verb::Patch(part, patch);
+        let verb_name = verb.name();
+        let reply = match self.send(kind, name, verb).await {
+            // That reply is a Scale, and the next evaluation must see the object.
+            Ok(_) if part == Part::Scale => self.send(kind, name, Verb::Get(Part::Object)).await,
+            reply => reply,
+        };
+        match reply {
+            Ok(reply) => self.accept(kind, name, &reply),
+            Err(error) => Err(self.refusal(verb_name, object, error).await),
+        }
+    }
+
+    /// Returns the object if it lingers, for a finalizer or a grace period.
+    pub(super) async fn delete(
+        &self,
+        object: &Arc<Stored>,
+        grace_seconds: Option<u64>,
+    ) -> Result<Option<Arc<Stored>>, Stop> {
+        let (kind, name) = (&object.kind, &object.name);
+        let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
+        if !(self.is_rehearsing()
+            && self.rehearse(Write::Object { kind, id: object.id(), before: Some(&object.value()), after: None }))
+        {
+            let mut options = json!({"preconditions": preconditions(object), "propagationPolicy": "Background"});
+            grace_seconds.into_iter().for_each(|seconds| options["gracePeriodSeconds"] = seconds.into());
+            let reply = match self.send(kind, name, Verb::Delete(options)).await {
+                Ok(reply) => reply,
+                Err(error) => return Err(self.refusal("delete", object, error).await),
+            };
+            self.note_repair(&object.id(), &Value::Bool(false));
+            let left: Value = serde_json::from_slice(&reply).unwrap_or_default();
+            if !text(&left, "/metadata/deletionTimestamp").is_empty() {
+                self.accept(kind, name, &reply)?;
+                return Ok(self.current(object));
+            }
+        }
+        if !self.is_audit() {
+            self.turn.bury(object);
+        }
+        self.notes.lock().latest.insert(object.id(), None);
+        Ok(None)
+    }
+
+    /// The sum is the same in whichever order concurrent writes finish.
+    pub(super) fn note_repair(&self, id: &ObjectId, patch: &Value) {
+        if !self.pass.memo.is_due {
+            let repair = &mut self.notes.lock().repair;
+            *repair = Some(repair.unwrap_or_default().wrapping_add(hash((id, patch))));
+        }
+    }
+
+    /// When the same repair keeps coming back, looks up who wrote last, before this write hides it.
+    pub(super) async fn find_rival(&self, object: &Stored) {
+        if self.pass.memo.repeats.is_some_and(|repeats| repeats.is_suspect()) {
+            let reply = self.get(&object.kind, &object.name, Part::Object).await.ok().flatten();
+            let live: Value = reply.and_then(|reply| serde_json::from_slice(&reply).ok()).unwrap_or_default();
+            let own = format!("{MANAGER_PREFIX}{}", self.turn.holder.rule);
+            let entries = live["metadata"]["managedFields"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|entry| entry["manager"] != *own);
+            let last = entries.max_by_key(|entry| (entry["subresource"] != "status", text(entry, "/time")));
+            self.notes.lock().rival = last.map(|entry| text(entry, "/manager").into());
+        }
+    }
+}
