@@ -12,7 +12,7 @@ mod transport;
 use std::{error::Error, time::Duration};
 
 /// Parses a flag that is a duration above zero.
-fn positive_duration(text: &str) -> Result<Duration, String> {
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
     match crate::units::duration::parse(text) {
         Ok(Duration::ZERO) => Err("must be longer than zero".to_owned()),
         parsed => parsed.map_err(|error| error.to_string()),

@@ -1,0 +1,56 @@
+//! Why a command fails, and how that is shown.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use crate::{diagnostic::Diagnostic, engine::ApiError, process::client::ConnectError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} errors", .0.len())]
+    Input(Vec<Diagnostic>),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<Vec<Diagnostic>> for Error {
+    fn from(errors: Vec<Diagnostic>) -> Self {
+        Self::Input(errors)
+    }
+}
+
+impl From<Diagnostic> for Error {
+    fn from(error: Diagnostic) -> Self {
+        Self::Input(vec![error])
+    }
+}
+
+pub fn has_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+impl Error {
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    pub fn report(self) -> ExitCode {
+        match self {
+            // Whoever read the output, such as `head`, has had enough.
+            Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+            Self::Input(errors) => {
+                errors.iter().for_each(|error| eprintln!("{}", error.render(has_colour(&io::stderr()))))
+            }
+            other => eprintln!("error: {other}"),
+        }
+        ExitCode::FAILURE
+    }
+}

@@ -1,0 +1,76 @@
+//! The command line. Data goes to stdout, and logs and errors to stderr.
+
+mod check;
+mod confirm;
+mod error;
+mod print;
+mod render;
+mod rules;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+pub use error::Error;
+
+use crate::{object::Instance, process::logging::LogOptions};
+
+/// Deep enough for the limits on nesting in templates and lets.
+const STACK_BYTES: usize = 16 << 20;
+
+/// Keeps a Kubernetes cluster true to rules written in YAML
+#[derive(Parser)]
+#[command(name = "kuberule", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    log: LogOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller, reloading the rules as they change
+    Run(Box<run::Run>),
+    /// Run the rules over objects in files, without a cluster, and print what they create or change
+    Render(render::Render),
+    /// Report every error that can be known without objects
+    Check(check::Check),
+    /// Let a rule take back the objects that it is holding back
+    Confirm(confirm::Confirm),
+}
+
+#[derive(Clone, clap::Args)]
+struct InstanceArg {
+    /// The name of this installation; two instances never touch each other's objects
+    #[arg(long, env = "KUBERULE_INSTANCE", default_value_t, value_name = "NAME")]
+    instance: Instance,
+}
+
+/// One thread does all the work of the controller, which spares it the cost of handing work between threads.
+fn block_on<T>(task: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task)
+}
+
+impl Cli {
+    fn run(self) -> Result<ExitCode, Error> {
+        let _log = self.log.init().map_err(Error::other)?;
+        match self.command {
+            Command::Run(run) => block_on(run.run()),
+            Command::Render(render) => render.run(),
+            Command::Check(check) => check.run(),
+            Command::Confirm(confirm) => block_on(confirm.run()),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let thread = std::thread::Builder::new().name("kuberule".into()).stack_size(STACK_BYTES).spawn(|| cli.run());
+    match thread.map(std::thread::JoinHandle::join) {
+        Ok(Ok(result)) => result.unwrap_or_else(Error::report),
+        Ok(Err(panic)) => std::panic::resume_unwind(panic),
+        Err(error) => Error::from(error).report(),
+    }
+}

@@ -1,0 +1,200 @@
+//! `kuberule render`
+
+use std::{
+    collections::{HashMap, HashSet},
+    io::{self, BufWriter, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    Error, InstanceArg,
+    error::has_colour,
+    print::{self, Differ, Format, Secrecy},
+    rules::RuleArgs,
+};
+use crate::{
+    diagnostic::Diagnostic,
+    engine::{Engine, Trouble},
+    load,
+    memory::{Simulation, learn_kinds},
+    object::{ObjectId, Secrets},
+    reload,
+};
+
+/// Where the in-memory cluster writes what a server would. The output has what the input had there.
+const SERVER_FIELDS: [&str; 5] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "labels/kubernetes.io~1metadata.name"];
+
+#[derive(clap::Args)]
+pub struct Render {
+    #[command(flatten)]
+    rules: RuleArgs,
+
+    /// Objects as YAML or JSON: a file, a directory, or - for stdin
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+
+    #[arg(short, long, value_enum, default_value_t, conflicts_with = "diff")]
+    output: Format,
+
+    /// Print a diff against the input, deletions included
+    #[arg(long)]
+    diff: bool,
+
+    /// Render again whenever a rule, template, value or object changes
+    #[arg(short, long)]
+    watch: bool,
+
+    /// The time that the rules see [default: the present]
+    #[arg(long, value_name = "RFC3339")]
+    now: Option<Timestamp>,
+
+    #[command(flatten)]
+    secrecy: Secrecy,
+
+    #[command(flatten)]
+    instance: InstanceArg,
+}
+
+/// An input object as the cluster first held it, and what the input had in the server's fields.
+struct Original {
+    stored: Arc<Value>,
+    server_fields: [Option<Value>; SERVER_FIELDS.len()],
+}
+
+fn as_given(object: &Value, original: Option<&Original>) -> Value {
+    let mut object = object.clone();
+    for (at, field) in SERVER_FIELDS.iter().enumerate() {
+        let pointer = format!("/metadata/{field}");
+        match original.and_then(|original| original.server_fields[at].clone()) {
+            Some(given) => object.pointer_mut(&pointer).into_iter().for_each(|slot| *slot = given.clone()),
+            None if *field == SERVER_FIELDS[4] && object["kind"] != "Namespace" => {}
+            None => {
+                let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
+                object
+                    .pointer_mut(parent)
+                    .and_then(Value::as_object_mut)
+                    .map(|map| map.remove(&key.replace("~1", "/")));
+            }
+        }
+    }
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|key, value| key != "labels" || value.as_object().is_some_and(|labels| !labels.is_empty()));
+    }
+    object
+}
+
+impl Render {
+    pub fn run(self) -> Result<ExitCode, Error> {
+        let is_stdin = |path: &PathBuf| path.as_os_str() == "-";
+        let piped = if self.filename.iter().any(is_stdin) { load::objects("-")? } else { Vec::new() };
+        let files: Vec<PathBuf> = self.filename.iter().filter(|path| !is_stdin(path)).cloned().collect();
+        if !self.watch {
+            return self.render(&files, piped, &mut BufWriter::new(io::stdout().lock()));
+        }
+        super::block_on(async {
+            let mut changes = reload::watch(&[self.rules.files(), files.clone()].concat()).map_err(Error::other)?;
+            let mut last = None;
+            loop {
+                let mut output = Vec::new();
+                let result = self.render(&files, piped.clone(), &mut output);
+                // The output may be redirected to a file among the watched ones.
+                if last.as_ref() != Some(&output) {
+                    let separator =
+                        if last.is_some() && matches!(self.output, Format::Yaml) && !self.diff { "---\n" } else { "" };
+                    io::stdout()
+                        .write_all(&[separator.as_bytes(), &output].concat())
+                        .and_then(|()| io::stdout().flush())?;
+                }
+                last = Some(output);
+                result.err().map(Error::report);
+                changes.next().await;
+            }
+        })
+    }
+
+    fn render(&self, files: &[PathBuf], mut objects: Vec<Value>, out: &mut impl Write) -> Result<ExitCode, Error> {
+        let mut simulation = Simulation::new(self.instance.instance.clone(), self.now.unwrap_or_else(Timestamp::now));
+        simulation.set_rules(self.rules.compile()?);
+        for file in files {
+            objects.extend(load::objects(file)?);
+        }
+        learn_kinds(&mut simulation.catalog, &objects)?;
+        let (mut originals, mut errors) = (HashMap::new(), Vec::new());
+        for object in objects {
+            let server_fields = SERVER_FIELDS.map(|field| object["metadata"].pointer(&format!("/{field}")).cloned());
+            match simulation.insert(object) {
+                Ok(stored) => drop(originals.insert(ObjectId::of(&stored), Original { stored, server_fields })),
+                Err(error) => errors.push(error),
+            }
+        }
+        simulation.settle();
+        self.print(&simulation, &originals, out)?;
+        errors.extend(problems(&simulation.engine));
+        if errors.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(errors.into()) }
+    }
+
+    fn print(
+        &self,
+        simulation: &Simulation,
+        originals: &HashMap<ObjectId, Original>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
+        let (store, writes) = (simulation.memory.store.lock(), simulation.memory.writes.lock());
+        let mut secrets = Secrets::default();
+        let all = originals.values().map(|original| &original.stored).chain(store.objects.values());
+        all.filter(|object| object["kind"] == "Secret").for_each(|secret| secrets.learn(secret));
+
+        let mut seen = HashSet::new();
+        let written = writes.iter().map(|(_, id)| id).filter(|id| seen.insert(*id)).map(|id| {
+            let original = originals.get(id);
+            (
+                id,
+                original.map(|found| as_given(&found.stored, original)),
+                store.objects.get(id).map(|object| as_given(object, original)),
+            )
+        });
+        let mut changed = written.filter(|(_, before, after)| before != after);
+        if self.diff {
+            let differ = Differ { secrecy: self.secrecy, secrets: &secrets, colour: has_colour(&io::stdout()) };
+            changed.try_for_each(|(id, before, after)| differ.print(out, id, before.as_ref(), after.as_ref()))?;
+        } else {
+            let objects = changed.filter_map(|(id, _, after)| after.or_else(|| deleted(id)));
+            print::objects(out, objects.map(|object| self.secrecy.apply(object, &secrets)), self.output)?;
+        }
+        out.flush()
+    }
+}
+
+fn deleted(id: &ObjectId) -> Option<Value> {
+    eprintln!("deleted: {id}");
+    None
+}
+
+/// What failed. What only waits, or is held back, is noted on stderr.
+pub(super) fn problems(engine: &Engine) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    for (rule, status) in engine.rule_statuses() {
+        if status.held_back > 0 {
+            eprintln!(
+                "note: rule {rule} would hold back the removal of {} objects until that is confirmed",
+                status.held_back
+            );
+        }
+        errors.extend(status.obstacle.map(|obstacle| Diagnostic::general(format!("rule {rule}: {}", obstacle.text()))));
+    }
+    for (holder, trouble) in engine.troubles() {
+        match trouble {
+            Trouble::Failing(text) | Trouble::Fighting(text) => {
+                errors.push(Diagnostic::general(format!("{holder}: {text}")))
+            }
+            Trouble::Waiting(text) | Trouble::Drifting(text) => eprintln!("note: {holder}: {text}"),
+        }
+    }
+    errors
+}

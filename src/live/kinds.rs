@@ -1,0 +1,75 @@
+//! Hands rules and the inventory to the engine, each only once the schemas of its kinds are known.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tokio::sync::watch;
+
+use super::Controller;
+use crate::{
+    discovery::Discovery,
+    engine::{Inventory, Written},
+    object::KindRef,
+    process::root_cause,
+    rule::RuleSet,
+};
+
+const WHILE_WAITING: Duration = Duration::from_secs(2);
+/// CRDs can be upgraded in place.
+const OTHERWISE: Duration = Duration::from_secs(60);
+
+pub async fn run(
+    controller: Controller,
+    mut rules: watch::Receiver<Option<RuleSet>>,
+    mut inventory: watch::Receiver<Option<Inventory>>,
+) {
+    let Controller { engine, remote, signals, .. } = &controller;
+    let mut discovery = Discovery::new(remote.accounts.client(None));
+    let (mut described, mut is_due, mut last_error) = (BTreeSet::new(), true, String::new());
+    let mut pending_rules = None;
+    loop {
+        if rules.has_changed().unwrap_or_default() {
+            pending_rules.clone_from(&rules.borrow_and_update());
+        }
+        let stored = inventory.borrow_and_update().clone();
+        let mut wanted = pending_rules.clone().unwrap_or_else(|| engine.rules()).kinds();
+        wanted.extend(stored.iter().flatten().map(Written::kind_ref));
+        let resolve = |name: &KindRef| {
+            Some(KindRef::exactly(&*engine.catalog()?.resolve(&name.kind, name.api_version.as_deref()).ok()?))
+        };
+
+        let mut is_known =
+            !is_due && wanted.iter().all(|name| resolve(name).is_some_and(|kind| described.contains(&kind)));
+        if !is_known {
+            let names: Vec<_> = wanted.iter().map(|name| (name.kind.clone(), name.api_version.clone())).collect();
+            match discovery.refresh(&names).await {
+                Ok(catalog) => {
+                    engine.set_catalog(catalog);
+                    (described, is_known) = (wanted.iter().filter_map(resolve).collect(), true);
+                }
+                Err(error) => {
+                    let error = root_cause(&error).to_string();
+                    if std::mem::replace(&mut last_error, error.clone()) != error {
+                        tracing::warn!("cannot discover the cluster's kinds: {error}");
+                    }
+                }
+            }
+        }
+        if is_known {
+            stored.into_iter().for_each(|stored| engine.set_inventory(stored));
+            if let Some(rules) = pending_rules.take() {
+                engine.set_rules(rules);
+            }
+            signals.work.notify_one();
+        }
+        let is_waiting = !is_known || engine.rules().kinds().iter().any(|name| resolve(name).is_none());
+        is_due = tokio::select! {
+            Ok(()) = rules.changed() => {
+                rules.mark_changed();
+                false
+            }
+            Ok(()) = inventory.changed() => false,
+            () = signals.kinds_changed.notified() => true,
+            () = tokio::time::sleep(if is_waiting { WHILE_WAITING } else { OTHERWISE }) => true,
+        };
+    }
+}

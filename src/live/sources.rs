@@ -1,0 +1,103 @@
+//! Runs the watches, polls and feeds that the engine orders.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::{
+    Controller,
+    watch::{Event, Source},
+};
+use crate::{
+    cache::WatchId,
+    endpoint::{Collection, Feed},
+    engine::{Order, WatchSpec},
+    object::{Sections, Stored, Version},
+};
+
+#[derive(Default)]
+pub struct Sources {
+    /// Dropping it stops them all.
+    tasks: JoinSet<()>,
+    watches: HashMap<WatchId, AbortHandle>,
+    feeds: HashMap<Feed, AbortHandle>,
+}
+
+impl Sources {
+    pub fn obey(&mut self, controller: &Controller, watch_timeout: Duration) {
+        for order in controller.engine.take_orders() {
+            let controller = controller.clone();
+            let stopped = match order {
+                Order::Watch(spec) => {
+                    let id = spec.id;
+                    let task = match spec.collection.clone() {
+                        Some(collection) => self.tasks.spawn(poll(controller, spec, collection)),
+                        None => self.tasks.spawn(watch(controller, spec, watch_timeout)),
+                    };
+                    self.watches.insert(id, task)
+                }
+                Order::Feed(feed) => {
+                    let (key, outside) = (feed.clone(), controller.remote.outside.clone());
+                    let task = self.tasks.spawn(outside.feed(feed.clone(), move |result| {
+                        controller.engine.set_feed(&feed, result);
+                        controller.signals.work.notify_one();
+                    }));
+                    self.feeds.insert(key, task)
+                }
+                Order::StopWatch(id) => self.watches.remove(&id),
+                Order::StopFeed(feed) => self.feeds.remove(&feed),
+            };
+            stopped.iter().for_each(AbortHandle::abort);
+        }
+        while self.tasks.try_join_next().is_some() {}
+    }
+}
+
+async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
+    let Controller { engine, remote, signals, .. } = &controller;
+    let client = remote.accounts.client(spec.account.as_deref());
+    let source = Source {
+        client,
+        kind: spec.kind.clone(),
+        scope: spec.scope.clone(),
+        metadata_only: spec.metadata_only,
+        timeout,
+    };
+    let stored =
+        |object: &Sections| Stored::new(&spec.kind, object, &spec.projection, &engine.settings().instance).ok();
+    let report = |event: Event| {
+        match event {
+            Event::ListingBegun => engine.begin_listing(spec.id),
+            Event::Page(objects) => engine.listed(spec.id, objects.iter().filter_map(stored).collect::<Vec<_>>()),
+            Event::ListingEnded(version) => engine.end_listing(spec.id, version),
+            Event::Changed(object) => stored(object).into_iter().for_each(|object| engine.changed(spec.id, object)),
+            Event::Deleted(name, version) => engine.deleted(spec.id, name, version),
+            Event::Failed(error) => {
+                if error.is_some_and(|error| error.code == 404) {
+                    signals.kinds_changed.notify_one();
+                }
+                engine.set_watch_error(
+                    spec.id,
+                    error.map(|error| format!("cannot list and watch {}{}: {error}", spec.kind.plural, spec.scope)),
+                );
+            }
+        }
+        signals.work.notify_one();
+    };
+    source.follow(report).await;
+}
+
+async fn poll(controller: Controller, spec: WatchSpec, collection: Arc<Collection>) {
+    let outside = controller.remote.outside.clone();
+    let report = move |result: Result<Vec<serde_json::Value>, String>| {
+        let engine = &controller.engine;
+        let stored =
+            |item: &_| Stored::whole(&spec.kind, item, &engine.settings().instance).map_err(|error| error.to_string());
+        match result.and_then(|items| items.iter().map(stored).collect::<Result<Vec<_>, _>>()) {
+            Ok(items) => engine.replace_all(spec.id, items, &Version::default()),
+            Err(error) => engine.set_watch_error(spec.id, Some(format!("cannot poll {}: {error}", spec.kind.kind))),
+        }
+        controller.signals.work.notify_one();
+    };
+    outside.poll(collection, report).await;
+}

@@ -1,0 +1,213 @@
+//! List, then watch, for ever.
+//!
+//! kube's `watcher` parses each object whole. This one hands over unparsed sections, so that the fields that no rule
+//! reads are only ever skipped.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+
+use http::header::ACCEPT;
+use http_body_util::BodyExt;
+use kube::{Client, client::Body};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::api::{self, encode};
+use crate::{
+    engine::ApiError,
+    object::{Name, Query, Sections, Version},
+    schema::Kind,
+};
+
+const PAGE_SIZE: usize = 500;
+const SHORTEST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// How long past its timeout a silent watch is given to end by itself.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub enum Event<'a> {
+    ListingBegun,
+    Page(&'a [Sections<'a>]),
+    ListingEnded(&'a Version),
+    Changed(&'a Sections<'a>),
+    Deleted(&'a Name, &'a Version),
+    /// With none, the watch has connected.
+    Failed(Option<&'a ApiError>),
+}
+
+pub struct Source {
+    pub client: Client,
+    pub kind: Arc<Kind>,
+    pub scope: Query,
+    pub metadata_only: bool,
+    /// The server ends each watch after this long. One that it does not end has stalled.
+    pub timeout: Duration,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next_page: String,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Metadata,
+    #[serde(borrow)]
+    items: Option<Vec<Sections<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type", borrow)]
+    change: Cow<'a, str>,
+    #[serde(borrow)]
+    object: Sections<'a>,
+}
+
+fn garbled(error: serde_json::Error) -> ApiError {
+    ApiError::new(0, format!("the reply is not what the API promises ({:?} error)", error.classify()))
+}
+
+/// Whether the server can no longer go on from the version that was asked for.
+fn is_expired(error: &ApiError) -> bool {
+    error.code == 410 || error.message.contains("Too large resource version")
+}
+
+impl Source {
+    pub async fn follow(self, mut report: impl FnMut(Event)) {
+        let (mut version, mut pause) = (None::<Version>, SHORTEST_RETRY);
+        loop {
+            let started = tokio::time::Instant::now();
+            let result = match &mut version {
+                Some(version) => self.watch(version, &mut report).await,
+                None => self.list(&mut report).await.map(|listed| version = Some(listed)),
+            };
+            match &result {
+                Err(error) if is_expired(error) => version = None,
+                Err(error) => report(Event::Failed(Some(error))),
+                Ok(()) => pause = SHORTEST_RETRY,
+            }
+            if let Err(error) = result {
+                let wait = pause
+                    .mul_f32(1.0 + fastrand::f32() / 4.0)
+                    .max(error.retry_after.unwrap_or_default().min(LONGEST_RETRY));
+                tokio::time::sleep_until(started + wait).await;
+                pause = (pause * 2).min(LONGEST_RETRY);
+            }
+        }
+    }
+
+    async fn open(&self, parameters: &str, form: &str) -> Result<http::Response<Body>, ApiError> {
+        let mut uri = format!("{}?{parameters}", api::collection_path(&self.kind, self.scope.namespace.as_deref()));
+        let selectors =
+            [("labelSelector", self.scope.labels.to_string()), ("fieldSelector", self.scope.field_selector())];
+        for (key, selector) in selectors.iter().filter(|(_, selector)| !selector.is_empty()) {
+            uri = format!("{uri}&{key}={}", encode(selector));
+        }
+        let partial =
+            if self.metadata_only { format!("application/json;as={form};g=meta.k8s.io;v=v1,") } else { String::new() };
+        api::open(
+            &self.client,
+            http::Request::get(uri).header(ACCEPT, format!("{partial}application/json")),
+            Body::empty(),
+        )
+        .await
+    }
+
+    async fn list(&self, report: &mut impl FnMut(Event)) -> Result<Version, ApiError> {
+        report(Event::ListingBegun);
+        let mut next_page = String::new();
+        loop {
+            let parameters = format!("limit={PAGE_SIZE}&continue={}", encode(&next_page));
+            let body = api::read(self.open(&parameters, "PartialObjectMetadataList").await?).await?;
+            let page: Page = serde_json::from_slice(&body).map_err(garbled)?;
+            report(Event::Page(&page.items.unwrap_or_default()));
+            if page.metadata.next_page.is_empty() {
+                let version = Version(page.metadata.resource_version.into());
+                report(Event::ListingEnded(&version));
+                return Ok(version);
+            }
+            next_page = page.metadata.next_page;
+        }
+    }
+
+    async fn watch(&self, version: &mut Version, report: &mut impl FnMut(Event)) -> Result<(), ApiError> {
+        let (seconds, started) = (self.timeout.as_secs().max(1), tokio::time::Instant::now());
+        let parameters = format!(
+            "watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
+            encode(&version.0)
+        );
+        let mut body = self.open(&parameters, "PartialObjectMetadata").await?.into_body();
+        report(Event::Failed(None));
+        let stalled = tokio::time::sleep(self.timeout + self.timeout.min(GRACE));
+        tokio::pin!(stalled);
+        let mut pending = Vec::new();
+        loop {
+            let frame = tokio::select! {
+                frame = body.frame() => frame,
+                () = &mut stalled => return Err(ApiError::new(0, "the watch has stalled")),
+            };
+            let data = match frame {
+                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+                // Whatever ends it, the next watch goes on from the last event, and tells if that is not possible.
+                Some(Err(_)) | None => {
+                    tokio::time::sleep_until(started + SHORTEST_RETRY).await;
+                    return Ok(());
+                }
+            };
+            let end = memchr::memrchr(b'\n', &data).map(|at| pending.len() + at + 1);
+            pending.extend_from_slice(&data);
+            let Some(end) = end else { continue };
+            let mut start = 0;
+            for stop in memchr::memchr_iter(b'\n', &pending[..end]) {
+                deliver(&serde_json::from_slice(&pending[start..stop]).map_err(garbled)?, version, report)?;
+                start = stop + 1;
+            }
+            pending.drain(..end);
+            pending.shrink_to(64 << 10);
+        }
+    }
+
+    /// Keeps a whole copy of a small set of objects. It is none until the first listing.
+    pub async fn mirror(self, copy: watch::Sender<Option<BTreeMap<Name, Value>>>) {
+        let (mut listing, mut last_error, plural) = (BTreeMap::new(), String::new(), self.kind.plural.clone());
+        let entry = |object: &Sections| Some(object.to_value()).map(|object| (Name::of(&object), object));
+        self.follow(|event| match event {
+            Event::ListingBegun => listing.clear(),
+            Event::Page(objects) => listing.extend(objects.iter().filter_map(entry)),
+            Event::ListingEnded(_) => drop(copy.send_replace(Some(std::mem::take(&mut listing)))),
+            Event::Changed(object) => {
+                copy.send_modify(|copy| copy.iter_mut().for_each(|copy| copy.extend(entry(object))))
+            }
+            Event::Deleted(name, _) => copy.send_modify(|copy| drop(copy.as_mut().map(|copy| copy.remove(name)))),
+            Event::Failed(Some(error)) if error.message != last_error => {
+                tracing::warn!("cannot watch {plural}: {error}");
+                last_error.clone_from(&error.message);
+            }
+            Event::Failed(_) => {}
+        })
+        .await;
+    }
+}
+
+fn deliver(line: &Line, version: &mut Version, report: &mut impl FnMut(Event)) -> Result<(), ApiError> {
+    if line.change == "ERROR" {
+        return Err(ApiError::new(
+            line.object.get("code").unwrap_or_default(),
+            line.object.get::<String>("message").unwrap_or_default(),
+        ));
+    }
+    let metadata: Metadata = line.object.get("metadata").unwrap_or_default();
+    *version = Version(metadata.resource_version.into());
+    match &*line.change {
+        "ADDED" | "MODIFIED" => report(Event::Changed(&line.object)),
+        "DELETED" => report(Event::Deleted(&Name::new(&metadata.namespace, &metadata.name), version)),
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! An API server's bookkeeping, in memory: versions, preconditions, subresources and finalizers.
+//!
+//! It has no defaults, validation or controllers. Scenarios also run against a real server, which keeps it honest.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{
+    engine::{ApiError, Part, Verb},
+    object::{Name, ObjectId, fingerprint, is_secret, text},
+    schema::Kind,
+};
+
+/// An object before and after one write.
+pub struct Event {
+    pub id: ObjectId,
+    pub before: Option<Arc<Value>>,
+    pub after: Option<Arc<Value>>,
+    pub version: u64,
+}
+
+#[derive(Default)]
+pub struct Store {
+    pub objects: BTreeMap<ObjectId, Arc<Value>>,
+    pub version: u64,
+    /// What the watches have yet to deliver.
+    pub events: Vec<Event>,
+}
+
+fn stamp(time: Timestamp) -> Value {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
+}
+
+fn has_finalizers(object: &Value) -> bool {
+    object["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty())
+}
+
+/// What the server does to every object that it stores.
+fn normalise(object: &mut Value, kind: &Kind) {
+    if let Some(Value::Object(plain)) =
+        object.as_object_mut().filter(|_| is_secret(kind)).and_then(|secret| secret.remove("stringData"))
+    {
+        let encoded = plain
+            .into_iter()
+            .map(|(key, value)| (key, Value::from(BASE64_STANDARD.encode(value.as_str().unwrap_or_default()))));
+        json_patch::merge(&mut object["data"], &encoded.collect());
+    }
+    if kind.group.is_empty() && kind.kind == "Namespace" {
+        let label = json!({"labels": {"kubernetes.io/metadata.name": object["metadata"]["name"]}});
+        json_patch::merge(&mut object["metadata"], &label);
+    }
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        metadata.retain(|_, value| !(value.is_null() || *value == json!({}) || *value == json!([])));
+    }
+}
+
+impl Store {
+    /// Answers a request as the API server would.
+    pub fn answer(&mut self, kind: &Kind, name: &Name, verb: Verb, now: Timestamp) -> Result<Arc<Value>, ApiError> {
+        let id = ObjectId::new(kind, name);
+        let current = self.objects.get(&id).cloned();
+        let (current, conditions) = match (&verb, current) {
+            (Verb::Create(_), Some(_)) => return Err(ApiError::new(409, format!("{id} already exists"))),
+            (Verb::Create(object), None) => {
+                let mut object = object.clone();
+                object.as_object_mut().filter(|_| kind.has_status).map(|object| object.remove("status"));
+                return Ok(self.insert(kind, object, now));
+            }
+            (_, None) => return Err(ApiError::new(404, format!("{id} not found"))),
+            (Verb::Patch(_, patch), Some(current)) => (current, &patch["metadata"]),
+            (Verb::Delete(options), Some(current)) => (current, &options["preconditions"]),
+            (Verb::Get(_), Some(current)) => return Ok(current),
+        };
+        if ["uid", "resourceVersion"]
+            .iter()
+            .any(|key| conditions.get(key).is_some_and(|wanted| *wanted != current["metadata"][key]))
+        {
+            return Err(ApiError::new(409, format!("{id} has been modified")));
+        }
+        let mut object = Value::clone(&current);
+        match verb {
+            Verb::Patch(Part::Status, patch) => json_patch::merge(&mut object, &json!({"status": patch["status"]})),
+            Verb::Patch(_, mut patch) => {
+                patch.as_object_mut().filter(|_| kind.has_status).map(|patch| patch.remove("status"));
+                json_patch::merge(&mut object, &patch);
+            }
+            Verb::Delete(options) => {
+                // A Pod on a node lingers until its kubelet, which is not here, has stopped it.
+                let is_running = kind.kind == "Pod"
+                    && !text(&object, "/spec/nodeName").is_empty()
+                    && !["Succeeded", "Failed"].contains(&text(&object, "/status/phase"));
+                let usual = object["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(30);
+                let grace = if is_running { options["gracePeriodSeconds"].as_i64().unwrap_or(usual) } else { 0 };
+                if object["metadata"]["deletionGracePeriodSeconds"].as_i64().is_none_or(|earlier| grace < earlier) {
+                    object["metadata"]["deletionTimestamp"] =
+                        stamp(now.checked_add(jiff::SignedDuration::from_secs(grace)).unwrap_or(now));
+                    object["metadata"]["deletionGracePeriodSeconds"] = grace.into();
+                }
+            }
+            Verb::Get(_) | Verb::Create(_) => {}
+        }
+        Ok(self.replace(kind, current, object))
+    }
+
+    /// Adds an object as it is, status and all, with whatever the server would have set and it lacks.
+    pub fn insert(&mut self, kind: &Kind, mut object: Value, now: Timestamp) -> Arc<Value> {
+        normalise(&mut object, kind);
+        let id = ObjectId::of(&object);
+        let digits = [0, 1, 2].map(|part| fingerprint(&(id.to_string(), self.version, part))).concat();
+        let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-");
+        let generation = (kind.has_status || object.get("spec").is_some()).then_some(("generation", 1.into()));
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            for (key, value) in [("uid", uid.into()), ("creationTimestamp", stamp(now))].into_iter().chain(generation) {
+                metadata.entry(key).or_insert(value);
+            }
+        }
+        self.commit(id.clone(), self.objects.get(&id).cloned(), object, false)
+    }
+
+    /// Stores a new state of an existing object. One that is being deleted goes once nothing holds it.
+    pub fn replace(&mut self, kind: &Kind, current: Arc<Value>, mut object: Value) -> Arc<Value> {
+        normalise(&mut object, kind);
+        if object == *current {
+            return current;
+        }
+        let is_content = |(key, _): &(&String, &Value)| *key != "metadata" && !(kind.has_status && *key == "status");
+        let content = |object| Value::as_object(object).into_iter().flatten().filter(is_content);
+        if let Some(generation) =
+            current["metadata"]["generation"].as_i64().filter(|_| content(&object).ne(content(&current)))
+        {
+            object["metadata"]["generation"] = (generation + 1).into();
+        }
+        let is_gone = object["metadata"]["deletionGracePeriodSeconds"] == 0 && !has_finalizers(&object);
+        self.commit(ObjectId::of(&current), Some(current), object, is_gone)
+    }
+
+    fn commit(&mut self, id: ObjectId, before: Option<Arc<Value>>, mut object: Value, is_gone: bool) -> Arc<Value> {
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let object = Arc::new(object);
+        if is_gone {
+            self.objects.remove(&id);
+        } else {
+            self.objects.insert(id.clone(), object.clone());
+        }
+        self.events.push(Event { id, before, after: Some(object.clone()).filter(|_| !is_gone), version: self.version });
+        object
+    }
+}

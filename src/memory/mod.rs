@@ -1,0 +1,191 @@
+//! The engine on an in-memory cluster and a virtual clock, for `render` and `test`.
+
+mod cluster;
+mod kinds;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+pub use cluster::{Event, Store};
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+pub use kinds::{assume_kind, learn_kinds};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{
+    cache::WatchId,
+    diagnostic::Diagnostic,
+    endpoint::{Call, CallOutcome},
+    engine::{ApiError, Cluster, Engine, Inventory, Order, Request, Settings, Verb, WatchSpec},
+    object::{Instance, KindRef, Name, ObjectId, Stored, Version},
+    rule::RuleSet,
+    schema::{Catalog, Kind},
+};
+
+/// The cluster, as the engine's writer reaches it.
+pub struct Memory {
+    pub store: Mutex<Store>,
+    /// The engine's write requests, in order.
+    pub writes: Mutex<Vec<(&'static str, ObjectId)>>,
+    now: Mutex<Timestamp>,
+}
+
+impl Cluster for Memory {
+    fn send(&self, Request { kind, name, verb, .. }: Request) -> BoxFuture<'_, Result<Bytes, ApiError>> {
+        if !matches!(verb, Verb::Get(_)) {
+            self.writes.lock().push((verb.name(), ObjectId::new(&kind, &name)));
+        }
+        let reply = self.store.lock().answer(&kind, &name, verb, *self.now.lock());
+        std::future::ready(reply.map(|object| serde_json::to_vec(&object).unwrap_or_default().into())).boxed()
+    }
+
+    fn call<'a>(&'a self, _: &'a Call) -> BoxFuture<'a, CallOutcome> {
+        std::future::ready(CallOutcome::Done).boxed()
+    }
+}
+
+pub struct Simulation {
+    pub engine: Engine,
+    pub memory: Arc<Memory>,
+    pub catalog: Catalog,
+    inventory: Inventory,
+    watches: BTreeMap<WatchId, WatchSpec>,
+}
+
+impl Simulation {
+    pub fn new(instance: Instance, now: Timestamp) -> Self {
+        let memory = Arc::new(Memory { store: Mutex::default(), writes: Mutex::default(), now: Mutex::new(now) });
+        let clock = memory.clone();
+        let engine =
+            Engine::new(Settings { instance, clock: Arc::new(move || *clock.now.lock()), ..Settings::default() });
+        Self { engine, memory, catalog: Catalog::builtin(), inventory: Inventory::new(), watches: BTreeMap::new() }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        *self.memory.now.lock()
+    }
+
+    pub fn set_rules(&mut self, rules: RuleSet) {
+        self.engine.set_rules(rules);
+    }
+
+    /// Forgets all that a new process would not know.
+    pub fn restart(&mut self) {
+        let rules = self.engine.rules();
+        self.engine = Engine::new(self.engine.settings().clone());
+        self.watches.clear();
+        self.engine.set_rules(rules);
+    }
+
+    /// An object's kind. It also gives the object the namespace that it would have in a cluster.
+    pub fn place(&self, object: &mut Value) -> Result<Arc<Kind>, Diagnostic> {
+        let (name, id) = (KindRef::of(object), ObjectId::of(object));
+        let kind = self
+            .catalog
+            .resolve(&name.kind, name.api_version.as_deref())
+            .map_err(|error| Diagnostic::general(format!("{id}: {error}")))?;
+        let metadata = object.get_mut("metadata").and_then(Value::as_object_mut).filter(|_| !id.name.name().is_empty());
+        let metadata = metadata.ok_or_else(|| Diagnostic::general(format!("a {} has no metadata.name", kind.kind)))?;
+        metadata.remove("namespace");
+        let namespace = Some(id.name.namespace()).filter(|namespace| !namespace.is_empty()).unwrap_or("default");
+        metadata.extend(kind.namespaced.then(|| ("namespace".into(), namespace.into())));
+        Ok(kind)
+    }
+
+    /// Adds an object that is already there, status and all. Its kind must have been learnt.
+    pub fn insert(&mut self, mut object: Value) -> Result<Arc<Value>, Diagnostic> {
+        let kind = self.place(&mut object)?;
+        Ok(self.memory.store.lock().insert(&kind, object, self.now()))
+    }
+
+    /// Runs the engine until it has nothing to do at the present time.
+    pub fn settle(&mut self) {
+        for kind in self.engine.rules().kinds() {
+            assume_kind(&mut self.catalog, &kind, true);
+        }
+        self.engine.set_catalog(self.catalog.clone());
+        self.engine.set_inventory(self.inventory.clone());
+        loop {
+            self.deliver();
+            if let Some(pass) = self.engine.next_pass() {
+                futures::executor::block_on(pass.run(&*self.memory));
+            } else if let Some(inventory) = self.engine.inventory_to_store() {
+                self.inventory.clone_from(&inventory);
+                self.engine.set_inventory(inventory);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Moves the clock on, stopping at each time for which the engine waits.
+    pub fn advance(&mut self, by: Duration) {
+        let end = self.now().checked_add(by).unwrap_or(Timestamp::MAX);
+        self.settle();
+        while self.now() < end {
+            *self.memory.now.lock() =
+                self.engine.next_deadline().filter(|time| *time > self.now()).map_or(end, |time| time.min(end));
+            self.settle();
+        }
+    }
+
+    /// Plays the watches: delivers what has changed, then starts and stops what the engine asks for.
+    fn deliver(&mut self) {
+        let events = std::mem::take(&mut self.memory.store.lock().events);
+        for event in &events {
+            for watch in self.watches.values().filter(|watch| is_of(&event.id, &watch.kind)) {
+                let selected =
+                    |object: &Option<Arc<Value>>| object.clone().filter(|object| watch.scope.matches_value(object));
+                match selected(&event.after) {
+                    Some(object) => {
+                        self.stored(watch, &object).into_iter().for_each(|object| self.engine.changed(watch.id, object))
+                    }
+                    None if selected(&event.before).is_some() => {
+                        self.engine.deleted(watch.id, &event.id.name, &version(event.version))
+                    }
+                    None => {}
+                }
+            }
+        }
+        for order in self.engine.take_orders() {
+            match order {
+                Order::Watch(watch) => {
+                    self.list(&watch);
+                    self.watches.insert(watch.id, watch);
+                }
+                Order::StopWatch(id) => drop(self.watches.remove(&id)),
+                Order::Feed(_) | Order::StopFeed(_) => {}
+            }
+        }
+    }
+
+    fn list(&self, watch: &WatchSpec) {
+        let store = self.memory.store.lock();
+        let of_kind = store
+            .objects
+            .range(ObjectId::new(&watch.kind, &Name::new("", ""))..)
+            .take_while(|(id, _)| is_of(id, &watch.kind));
+        let selected = of_kind.filter(|(_, object)| watch.scope.matches_value(object));
+        let objects = selected.filter_map(|(_, object)| self.stored(watch, object)).collect();
+        self.engine.replace_all(watch.id, objects, &version(store.version));
+    }
+
+    fn stored(&self, watch: &WatchSpec, object: &Value) -> Option<Stored> {
+        Stored::from_json(
+            &watch.kind,
+            &serde_json::to_vec(object).ok()?,
+            &watch.projection,
+            &self.engine.settings().instance,
+        )
+        .ok()
+    }
+}
+
+fn is_of(id: &ObjectId, kind: &Kind) -> bool {
+    id.kind == kind.kind && id.group == kind.group
+}
+
+fn version(number: u64) -> Version {
+    Version(number.to_string().into())
+}
