@@ -75,13 +75,13 @@ impl<'a> Sections<'a> {
     }
 
     /// Writes the entries for which `keep` gives a projection, and leaves the map open.
-    fn write<'p>(&self, out: &mut Vec<u8>, keep: impl Fn(&str) -> Option<&'p Projection>) -> serde_json::Result<()> {
+    fn write<'p>(&self, out: &mut Vec<u8>, keep: &dyn Fn(&str) -> Option<&'p Projection>) -> serde_json::Result<()> {
         out.push(b'{');
         for (key, raw) in &self.0 {
             let Some(projection) = keep(&key.0) else { continue };
             write_key(out, &key.0)?;
             if *projection != Projection::Whole && raw.get().starts_with('{') {
-                serde_json::from_str::<Sections>(raw.get())?.write(out, |key| projection.get(key))?;
+                serde_json::from_str::<Sections>(raw.get())?.write(out, &|key| projection.get(key))?;
                 out.push(b'}');
             } else {
                 out.extend_from_slice(raw.get().as_bytes());
@@ -169,14 +169,14 @@ impl Stored {
         let in_record =
             |key: &str| applied || layers().any(|layer| layer.fields.0.iter().any(|(name, _)| name.0 == key));
         let mut json = Vec::with_capacity(1024);
-        object.write(&mut json, |key| match key {
+        object.write(&mut json, &|key| match key {
             "apiVersion" | "kind" | "metadata" => None,
             _ if in_record(key) => Some(&Projection::Whole),
             _ => projection.get(key),
         })?;
         write_key(&mut json, "metadata")?;
         let read = |key: &str| projection.get("metadata").and_then(|metadata| metadata.get(key));
-        metadata.write(&mut json, |key| match key {
+        metadata.write(&mut json, &|key| match key {
             "managedFields" => record.as_ref().is_some_and(|record| record.owners).then_some(&Projection::Whole),
             "resourceVersion" => read(key),
             _ if marked => Some(&Projection::Whole),
