@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    kuberule::cli::main()
+    kuberule::cli::main(std::env::args_os())
 }

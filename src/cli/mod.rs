@@ -65,8 +65,8 @@ impl Cli {
     }
 }
 
-pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+pub fn main(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+    let cli = Cli::parse_from(arguments);
     let thread = std::thread::Builder::new().name("kuberule".into()).stack_size(STACK_BYTES).spawn(|| cli.run());
     match thread.map(std::thread::JoinHandle::join) {
         Ok(Ok(result)) => result.unwrap_or_else(Error::report),

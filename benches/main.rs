@@ -1,0 +1,29 @@
+//! Runs each workload for kuberule and its peers, checks the results, and prints ratios.
+//!
+//! `cargo bench -- [--quick] [WORKLOAD...]`. With `--quick` the sizes are tiny: it shows that a workload works, and
+//! its figures mean nothing. Linux only, since CPU and memory are read from `/proc`.
+
+mod measure;
+mod namespaces;
+mod pods;
+#[path = "../tests/suite/support/mod.rs"]
+mod support;
+
+use measure::Scale;
+
+type Workload = (&'static str, fn(Scale));
+
+const WORKLOADS: &[Workload] = &[("namespaces", namespaces::run), ("pods", pods::run)];
+
+fn main() {
+    let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    let scale = Scale { is_quick: flags.iter().any(|flag| flag == "--quick") };
+    let known: Vec<&str> = WORKLOADS.iter().map(|(name, _)| *name).collect();
+    assert!(names.iter().all(|name| known.contains(&name.as_str())), "the workloads are {}", known.join(", "));
+    for (name, run) in
+        WORKLOADS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name))
+    {
+        println!("\n## {name}");
+        run(scale);
+    }
+}

@@ -1,0 +1,83 @@
+//! 10,000 Pods in view of a rule that has next to nothing to do, and updates to them that call for no action.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{
+    measure::{Scale, Usage, heading, row, send_all, start_go, start_kuberule},
+    support::{ControlPlane, Options, Process, eventually, eventually_eq},
+};
+
+const RULE: &str = "
+rule: flag-failed-pods
+watch: {kind: Pod}
+when: object.status.phase == 'Failed'
+actions:
+  - patch: {metadata: {labels: {failed: 'true'}}}
+";
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+
+fn pod(at: usize) -> Value {
+    let container = |name: &str, port: u16| {
+        json!({
+            "name": name,
+            "image": format!("example.org/shop/{name}:1.{}.0", at % 20),
+            "ports": [{"name": name, "containerPort": port}],
+            "env": [{"name": "LOG_LEVEL", "value": "info"}, {"name": "SHARD", "value": at.to_string()}],
+            "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},
+            "readinessProbe": {"httpGet": {"path": "/ready", "port": port}},
+            "volumeMounts": [{"name": "config", "mountPath": "/etc/config"}],
+        })
+    };
+    json!({
+        "metadata": {"name": format!("shop-{at}"), "labels": {"app": format!("shop-{}", at / 10), "tier": "web"}},
+        "spec": {
+            "containers": [container("app", 8080), container("proxy", 9090)],
+            "volumes": [{"name": "config", "configMap": {"name": "shop"}}],
+        },
+    })
+}
+
+fn status(at: usize, phase: &str, restarts: usize) -> (&'static str, String, Value) {
+    let since = "2025-01-01T00:00:00Z";
+    let container = |name: &str| json!({"name": name, "image": name, "imageID": name, "ready": true, "restartCount": restarts, "state": {"running": {"startedAt": since}}});
+    let conditions = ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
+        .map(|name| json!({"type": name, "status": "True", "lastTransitionTime": since}));
+    let status = json!({"phase": phase, "startTime": since, "conditions": conditions, "containerStatuses": [container("app"), container("proxy")]});
+    ("PATCH", format!("{PODS}/shop-{at}/status"), json!({"status": status}))
+}
+
+/// Its usage once it has synced, and the microseconds of CPU that each later update costs it.
+fn measure(plane: &ControlPlane, process: &Process, updates: usize, round: usize) -> (Usage, f64) {
+    let synced = Usage::once_quiet(process);
+    send_all(plane, (1..=updates).map(|at| status(at, "Running", round)));
+    (synced, (Usage::once_quiet(process).cpu_seconds - synced.cpu_seconds) / updates as f64 * 1e6)
+}
+
+pub fn run(scale: Scale) {
+    let (plane, count, updates) = (ControlPlane::start(Options::default()), scale.of(10_000), scale.of(3000));
+    send_all(&plane, (0..count).map(|at| ("POST", PODS.into(), pod(at))));
+    send_all(&plane, (0..count).map(|at| status(at, if at == 0 { "Failed" } else { "Running" }, 0)));
+
+    let process = start_go(&plane, "pod-garbage-collector-controller", &[]);
+    let has_synced = |line: &str| line.contains("Caches are synced") && line.contains("GC");
+    eventually("the Go controller syncs", || {
+        fs::read_to_string(plane.dir().join("go.log")).unwrap().lines().any(has_synced)
+    });
+    let (go, go_update) = measure(&plane, &process, updates, 1);
+    drop(process);
+
+    let process = start_kuberule(&plane, RULE);
+    let flagged = || plane.within("default").list("Pod", "failed=true").len();
+    eventually_eq(|| plane.within("default").field("Pod", "shop-0", "/metadata/labels/failed"), "true");
+    let (ours, our_update) = measure(&plane, &process, updates, 2);
+    assert_eq!(flagged(), 1);
+
+    heading(&format!("{count} Pods in view"), "Go");
+    row("peak memory, MiB", ours.peak_mib, go.peak_mib);
+    row("memory once synced, MiB", ours.resident_mib, go.resident_mib);
+    row("CPU to sync, s", ours.cpu_seconds, go.cpu_seconds);
+    row("CPU for an update that calls for no action, µs", our_update, go_update);
+}
