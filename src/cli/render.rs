@@ -21,9 +21,9 @@ use crate::{
     diagnostic::Diagnostic,
     engine::{Engine, Trouble},
     load,
-    memory::{Simulation, learn_kinds},
+    memory::{Fact, Simulation, learn_kinds},
     object::{ObjectId, Secrets},
-    reload,
+    reload, yaml,
 };
 
 /// Where the in-memory cluster writes what a server would. The output has what the input had there.
@@ -49,6 +49,10 @@ pub struct Render {
     /// Render again whenever a rule, template, value or object changes
     #[arg(short, long)]
     watch: bool,
+
+    /// What endpoints answer: a list of probe, remote, collection and reply steps, as in a scenario
+    #[arg(long, value_name = "FILE")]
+    outside: Option<PathBuf>,
 
     /// The time that the rules see [default: the present]
     #[arg(long, value_name = "RFC3339")]
@@ -98,7 +102,9 @@ impl Render {
             return self.render(&files, piped, &mut BufWriter::new(io::stdout().lock()));
         }
         super::block_on(async {
-            let mut changes = reload::watch(&[self.rules.files(), files.clone()].concat()).map_err(Error::other)?;
+            let mut changes =
+                reload::watch(&[self.rules.files(), files.clone(), self.outside.iter().cloned().collect()].concat())
+                    .map_err(Error::other)?;
             let mut last = None;
             loop {
                 let mut output = Vec::new();
@@ -121,6 +127,14 @@ impl Render {
     fn render(&self, files: &[PathBuf], mut objects: Vec<Value>, out: &mut impl Write) -> Result<ExitCode, Error> {
         let mut simulation = Simulation::new(self.instance.instance.clone(), self.now.unwrap_or_else(Timestamp::now));
         simulation.set_rules(self.rules.compile()?);
+        if let Some(file) = &self.outside {
+            for document in yaml::read_nodes(&load::source(file)?)? {
+                document.parse::<Vec<Fact>>()?;
+                for fact in document.items() {
+                    simulation.tell(Fact::read(&fact, &simulation.engine.rules())?);
+                }
+            }
+        }
         for file in files {
             objects.extend(load::objects(file)?);
         }
@@ -166,6 +180,9 @@ impl Render {
         } else {
             let objects = changed.filter_map(|(id, _, after)| after.or_else(|| deleted(id)));
             print::objects(out, objects.map(|object| self.secrecy.apply(object, &secrets)), self.output)?;
+        }
+        for call in &simulation.memory.script.lock().calls {
+            eprintln!("call: {}", self.secrecy.apply(call.describe(self.secrecy.show_secrets), &secrets));
         }
         out.flush()
     }

@@ -89,6 +89,10 @@ impl Call {
         self.request.is_none()
     }
 
+    pub fn is_deletion(&self) -> bool {
+        self.request.as_ref().is_some_and(|request| request.method == Method::DELETE)
+    }
+
     pub fn outcome(&self, status: StatusCode, after: Option<Duration>) -> CallOutcome {
         let usual = match status.as_u16() {
             200..300 => Verdict::Done,

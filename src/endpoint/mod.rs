@@ -74,6 +74,10 @@ impl Endpoints {
         self.collections.iter().find(|collection| collection.kind == kind).cloned()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.definitions.iter().map(|definition| definition.name.as_str())
+    }
+
     pub fn collections(&self) -> &[Arc<Collection>] {
         &self.collections
     }
@@ -91,7 +95,7 @@ impl Endpoints {
         let wanted: String = name.parse()?;
         self.definitions.iter().find(|definition| definition.name == wanted).cloned().ok_or_else(|| {
             let error = name.site().error(format!("this bundle has no endpoint `{wanted}`"));
-            error.suggest(&wanted, self.definitions.iter().map(|definition| &definition.name))
+            error.suggest(&wanted, self.names())
         })
     }
 }

@@ -42,7 +42,7 @@ impl Probe {
         COUNTED.max(self.success_threshold).max(self.failure_threshold)
     }
 
-    fn accepts(&self, status: u16) -> bool {
+    pub fn accepts(&self, status: u16) -> bool {
         self.ok.as_ref().map_or((200..300).contains(&status), |ok| ok.contains(&status))
     }
 }

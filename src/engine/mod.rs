@@ -151,6 +151,16 @@ impl Engine {
         self.end_listing(watch, version);
     }
 
+    /// What a poll of a collection gave. After a failure the last items stay, as stale ones.
+    pub fn polled(&self, watch: &WatchSpec, result: Result<Vec<serde_json::Value>, String>) {
+        let stored =
+            |item| Stored::whole(&watch.kind, &item, &self.settings.instance).map_err(|error| error.to_string());
+        match result.and_then(|items| items.into_iter().map(stored).collect()) {
+            Ok(items) => self.replace_all(watch.id, items, &Version::default()),
+            Err(error) => self.set_watch_error(watch.id, Some(error)),
+        }
+    }
+
     pub fn changed(&self, watch: WatchId, object: Stored) {
         let mut state = self.state.lock();
         let change = state.cache.tables.get_mut(&watch.table).and_then(|table| table.observe(watch, object.into()));

@@ -1,4 +1,4 @@
-//! Time as a read: `now`, `elapsed` and `held`.
+//! Time as a read: `now`, `elapsed`, `held` and `was`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -39,6 +39,7 @@ impl Run {
             "now" => Self::now,
             "elapsed" => Self::elapsed,
             "held" => Self::held,
+            "was" => Self::was,
             _ => return None,
         };
         let run = self.clone();
@@ -81,6 +82,16 @@ impl Run {
         notes.is_provisional |= clock.is_late && !has_held;
         notes.clocks.running.insert(key, clock);
         Ok(has_held.into())
+    }
+
+    /// A clock that, once started, does not stop.
+    fn was(&self, state: &State, arguments: &[Value]) -> Result<Value, Error> {
+        let (condition, key): (Value, Option<Value>) = from_args(arguments)?;
+        let key = format!("{} was {}", state.name(), key.unwrap_or_default());
+        let started = condition.is_true().then_some(Clock { since: self.input.now, is_late: false });
+        let clock = self.input.clocks.running.get(&key).copied().or(started);
+        self.notes.lock().clocks.running.extend(clock.map(|clock| (key, clock)));
+        Ok(clock.is_some().into())
     }
 
     /// If the time is still ahead, asks to be woken then.

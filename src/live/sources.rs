@@ -12,7 +12,7 @@ use crate::{
     cache::WatchId,
     endpoint::{Collection, Feed},
     engine::{Order, WatchSpec},
-    object::{Sections, Stored, Version},
+    object::{Sections, Stored},
 };
 
 #[derive(Default)]
@@ -89,14 +89,8 @@ async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
 
 async fn poll(controller: Controller, spec: WatchSpec, collection: Arc<Collection>) {
     let outside = controller.remote.outside.clone();
-    let report = move |result: Result<Vec<serde_json::Value>, String>| {
-        let engine = &controller.engine;
-        let stored =
-            |item: &_| Stored::whole(&spec.kind, item, &engine.settings().instance).map_err(|error| error.to_string());
-        match result.and_then(|items| items.iter().map(stored).collect::<Result<Vec<_>, _>>()) {
-            Ok(items) => engine.replace_all(spec.id, items, &Version::default()),
-            Err(error) => engine.set_watch_error(spec.id, Some(format!("cannot poll {}: {error}", spec.kind.kind))),
-        }
+    let report = move |result| {
+        controller.engine.polled(&spec, result);
         controller.signals.work.notify_one();
     };
     outside.poll(collection, report).await;

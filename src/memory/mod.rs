@@ -2,8 +2,13 @@
 
 mod cluster;
 mod kinds;
+mod script;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 pub use cluster::{Event, Store};
@@ -11,12 +16,13 @@ use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 pub use kinds::{assume_kind, learn_kinds};
 use parking_lot::Mutex;
+pub use script::{CollectionFact, Fact, ProbeFact, RemoteFact, ReplyFact, Script};
 use serde_json::Value;
 
 use crate::{
     cache::WatchId,
     diagnostic::Diagnostic,
-    endpoint::{Call, CallOutcome},
+    endpoint::{Call, CallOutcome, Feed},
     engine::{ApiError, Cluster, Engine, Inventory, Order, Request, Settings, Verb, WatchSpec},
     object::{Instance, KindRef, Name, ObjectId, Stored, Version},
     rule::RuleSet,
@@ -28,6 +34,7 @@ pub struct Memory {
     pub store: Mutex<Store>,
     /// The engine's write requests, in order.
     pub writes: Mutex<Vec<(&'static str, ObjectId)>>,
+    pub script: Mutex<Script>,
     now: Mutex<Timestamp>,
 }
 
@@ -40,8 +47,8 @@ impl Cluster for Memory {
         std::future::ready(reply.map(|object| serde_json::to_vec(&object).unwrap_or_default().into())).boxed()
     }
 
-    fn call<'a>(&'a self, _: &'a Call) -> BoxFuture<'a, CallOutcome> {
-        std::future::ready(CallOutcome::Done).boxed()
+    fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome> {
+        std::future::ready(self.script.lock().answer(call)).boxed()
     }
 }
 
@@ -51,15 +58,28 @@ pub struct Simulation {
     pub catalog: Catalog,
     inventory: Inventory,
     watches: BTreeMap<WatchId, WatchSpec>,
+    feeds: HashSet<Feed>,
 }
 
 impl Simulation {
     pub fn new(instance: Instance, now: Timestamp) -> Self {
-        let memory = Arc::new(Memory { store: Mutex::default(), writes: Mutex::default(), now: Mutex::new(now) });
+        let memory = Arc::new(Memory {
+            store: Mutex::default(),
+            writes: Mutex::default(),
+            script: Mutex::default(),
+            now: Mutex::new(now),
+        });
         let clock = memory.clone();
         let engine =
             Engine::new(Settings { instance, clock: Arc::new(move || *clock.now.lock()), ..Settings::default() });
-        Self { engine, memory, catalog: Catalog::builtin(), inventory: Inventory::new(), watches: BTreeMap::new() }
+        Self {
+            engine,
+            memory,
+            catalog: Catalog::builtin(),
+            inventory: Inventory::new(),
+            watches: BTreeMap::new(),
+            feeds: HashSet::new(),
+        }
     }
 
     pub fn now(&self) -> Timestamp {
@@ -75,6 +95,7 @@ impl Simulation {
         let rules = self.engine.rules();
         self.engine = Engine::new(self.engine.settings().clone());
         self.watches.clear();
+        self.feeds.clear();
         self.engine.set_rules(rules);
     }
 
@@ -97,6 +118,13 @@ impl Simulation {
     pub fn insert(&mut self, mut object: Value) -> Result<Arc<Value>, Diagnostic> {
         let kind = self.place(&mut object)?;
         Ok(self.memory.store.lock().insert(&kind, object, self.now()))
+    }
+
+    /// Changes what the world outside says.
+    pub fn tell(&mut self, fact: Fact) {
+        self.memory.script.lock().tell(fact, self.now());
+        self.feeds.iter().for_each(|feed| self.read(feed));
+        self.watches.values().filter(|watch| watch.collection.is_some()).for_each(|watch| self.list(watch));
     }
 
     /// Runs the engine until it has nothing to do at the present time.
@@ -155,12 +183,24 @@ impl Simulation {
                     self.watches.insert(watch.id, watch);
                 }
                 Order::StopWatch(id) => drop(self.watches.remove(&id)),
-                Order::Feed(_) | Order::StopFeed(_) => {}
+                Order::Feed(feed) => {
+                    self.read(&feed);
+                    self.feeds.insert(feed);
+                }
+                Order::StopFeed(feed) => drop(self.feeds.remove(&feed)),
             }
         }
     }
 
+    fn read(&self, feed: &Feed) {
+        self.memory.script.lock().reading(feed).into_iter().for_each(|result| self.engine.set_feed(feed, result));
+    }
+
     fn list(&self, watch: &WatchSpec) {
+        if let Some(collection) = &watch.collection {
+            let listing = self.memory.script.lock().listing(collection);
+            return listing.into_iter().for_each(|listing| self.engine.polled(watch, listing));
+        }
         let store = self.memory.store.lock();
         let of_kind = store
             .objects

@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::clients::Connections;
 use super::failure::Failure;
@@ -15,8 +16,19 @@ const DRAINED: usize = 64 << 10;
 pub(super) async fn make(line: &Line, call: &Call) -> CallOutcome {
     let attempt = {
         let _turn = line.calls.acquire().await;
+        let resume = *line.throttled_until.lock();
+        if let Some(pause) = resume.and_then(|resume| resume.checked_duration_since(Instant::now())) {
+            return CallOutcome::Retry { reason: "the server has asked for a pause".into(), after: Some(pause) };
+        }
         attempt(line, call).await
     };
+    // A rule that is woken early, and any other rule, must wait as well.
+    if let Ok(Attempt::Sent(reply) | Attempt::Unchecked(reply)) = &attempt
+        && matches!(reply.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE)
+        && let Some(pause) = reply.retry_after(Timestamp::now())
+    {
+        *line.throttled_until.lock() = Some(Instant::now() + pause);
+    }
     let (outcome, outdated) = match attempt {
         Ok(Attempt::Checked) => (CallOutcome::Done, false),
         Ok(Attempt::Changed(path)) => {

@@ -12,7 +12,7 @@ use crate::endpoint::{CredentialSource, Credentials, Target};
 /// As for a Secret.
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// Where Secrets come from. It is asked before every probe, listing and call.
+/// Where Secrets come from. It is asked before every listing and call, and now and then for a probe.
 pub trait Secrets: Send + Sync {
     /// The decoded data of a Secret, read as `account` if there is one. `None` if there is no such Secret.
     fn get<'a>(

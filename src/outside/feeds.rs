@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -13,13 +12,17 @@ use super::failure::Failure;
 use super::line::Line;
 use super::polls::Budget;
 use super::wire::{Body, Bounds, Wire};
-use crate::endpoint::{Answer, Feed, Probe, Question, Reading, Remote, Reply, Request, Streak};
+use crate::endpoint::{Answer, Feed, Probe, Question, Reading, Remote, Request, Streak};
 
 const LARGEST_PROBE_BODY: usize = 64 << 10;
 
+/// Credentials that work are read only every so many rounds, or a thousand probes would use up the engine's API rate.
+const ROUNDS_PER_READ: u8 = 10;
+
 pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Reading, String>)) {
     let pace = feed.pace();
-    let mut rounds = Rounds { line, timeout: pace.timeout, streak: Streak::default(), listing: None, pause: None };
+    let mut rounds =
+        Rounds { line, timeout: pace.timeout, streak: Streak::default(), wire: None, listing: None, pause: None };
     let mut last: Option<Result<Reading, String>> = None;
     sleep(pace.initial_delay).await;
     loop {
@@ -32,13 +35,16 @@ pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Read
             (Ok(value), _) => value.map(|value| Ok(Reading { value, stale: false })),
             (Err(failure), Some(Ok(Reading { value, stale }))) if matches!(feed.question(), Question::Remote(_)) => {
                 if !stale {
-                    tracing::warn!(%feed, %failure, "listing failed; keeping the last result");
+                    tracing::warn!("{feed}: {failure}; keeping the last result");
                 }
                 Some(Ok(Reading { value: value.clone(), stale: true }))
             }
-            (Err(failure), _) => Some(Err(format!("{feed}: {failure}"))),
+            (Err(failure), _) => Some(Err(failure.to_string())),
         };
         if let Some(next) = next.filter(|next| Some(next) != last.as_ref()) {
+            if let Err(failure) = &next {
+                tracing::warn!("{feed}: {failure}");
+            }
             report(next.clone());
             last = Some(next);
         }
@@ -52,6 +58,8 @@ struct Rounds {
     line: Arc<Line>,
     timeout: Duration,
     streak: Streak,
+    /// With the rounds that it has served.
+    wire: Option<(Arc<Wire>, u8)>,
     /// The first page of a remote list, once discovery has found it.
     listing: Option<Request>,
     /// What the server asked for with `Retry-After`.
@@ -61,12 +69,16 @@ struct Rounds {
 impl Rounds {
     async fn probe(&mut self, probe: &Probe) -> Result<Option<Value>, Failure> {
         let bounds = Bounds { timeout: self.timeout, body: Body::Optional(LARGEST_PROBE_BODY) };
-        let wire = self.line.wire(Connections::Fresh).await?;
+        let wire = self.wire().await?;
         let result = self.line.send(&wire, &probe.request, bounds).await;
+        let is_accepted = result.as_ref().is_ok_and(|reply| probe.accepts(reply.status.as_u16()));
+        // A failure with credentials that have been replaced says nothing about the server.
+        if !is_accepted && self.is_replaced(&wire).await? {
+            return Ok(None);
+        }
         let answer = match result {
             Err(failure @ Failure::Setup(_)) => return Err(failure),
             Err(failure) => Answer::Silence { error: failure.to_string() },
-            Ok(reply) if self.rotated(&wire, &reply).await? => return Ok(None),
             Ok(reply) => {
                 let status = reply.status.as_u16();
                 self.pause = reply.retry_after(Timestamp::now()).filter(|_| probe.ignores(status));
@@ -76,24 +88,42 @@ impl Rounds {
         Ok(self.streak.count(probe, &answer))
     }
 
-    /// Credentials that were replaced while the request was on its way say nothing about the server.
-    async fn rotated(&self, wire: &Wire, reply: &Reply) -> Result<bool, Failure> {
-        let refused = matches!(reply.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-        Ok(refused && self.line.wire(Connections::Fresh).await?.credentials != wire.credentials)
+    async fn wire(&mut self) -> Result<Arc<Wire>, Failure> {
+        let (wire, rounds) = match self.wire.take().filter(|(_, rounds)| *rounds < ROUNDS_PER_READ) {
+            Some(kept) => kept,
+            None => (self.line.wire(Connections::Fresh).await?, 0),
+        };
+        self.wire = Some((wire.clone(), rounds + 1));
+        Ok(wire)
+    }
+
+    async fn is_replaced(&mut self, wire: &Wire) -> Result<bool, Failure> {
+        self.wire = None;
+        Ok(self.wire().await?.credentials != wire.credentials)
     }
 
     async fn list(&mut self, remote: &Remote) -> Result<Value, Failure> {
-        let wire = self.line.wire(Connections::Fresh).await?;
+        let wire = self.wire().await?;
+        match self.list_with(&wire, remote).await {
+            Err(_) if self.is_replaced(&wire).await? => {
+                let wire = self.wire().await?;
+                self.list_with(&wire, remote).await
+            }
+            result => result,
+        }
+    }
+
+    async fn list_with(&mut self, wire: &Wire, remote: &Remote) -> Result<Value, Failure> {
         let budget = Budget::default();
         // Taken, so that any failure leads to a new discovery.
         let first = match self.listing.take() {
             Some(first) => first,
-            None => remote.listing(&self.get(&wire, &remote.discovery(), &budget).await?).map_err(Failure::Reply)?,
+            None => remote.listing(&self.get(wire, &remote.discovery(), &budget).await?).map_err(Failure::Reply)?,
         };
         let (started, mut objects, mut request) = (Timestamp::now(), Vec::new(), first.clone());
         for number in 1.. {
             Budget::check_page(number)?;
-            let mut page = self.get(&wire, &request, &budget).await?;
+            let mut page = self.get(wire, &request, &budget).await?;
             let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) else {
                 return Err(Failure::Reply("the reply is not a list".into()));
             };

@@ -7,6 +7,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use reqwest::Url;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::clients::{Clients, Connections};
 use super::credentials::{self, Secrets};
@@ -22,6 +23,8 @@ pub(super) struct Line {
     pub calls: Semaphore,
     pub listings: Semaphore,
     pub refresher: Refresher,
+    /// No call is sent before then.
+    pub throttled_until: Mutex<Option<Instant>>,
     secrets: Arc<dyn Secrets>,
     clients: Arc<Clients>,
     wires: Mutex<HashMap<Connections, Arc<Wire>>>,
@@ -34,6 +37,7 @@ impl Line {
             calls: Semaphore::new(target.limits().concurrency),
             listings: Semaphore::new(target.limits().concurrency),
             refresher: Refresher::default(),
+            throttled_until: Mutex::default(),
             target,
             secrets,
             clients,

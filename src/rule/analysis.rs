@@ -140,7 +140,8 @@ const DEEPEST_CHAIN: usize = 64;
 
 pub(super) fn analyse(rule: &Rule) -> Outcome<Facts> {
     let mut analysis = Analysis { rule, facts: Facts::default(), order: Vec::new(), trail: Vec::new() };
-    let mut variables: Vec<_> = ["values", "now", "elapsed", "held"].map(|name| variable(name, Flow::default())).into();
+    let mut variables: Vec<_> =
+        ["values", "now", "elapsed", "held", "was"].map(|name| variable(name, Flow::default())).into();
     if let Some(subject) = &rule.subject {
         analysis.facts.sources.insert(subject.id, subject.clone());
         analysis.facts.reads.insert(subject.id, subject.projection());
@@ -361,9 +362,10 @@ impl Analysis<'_> {
                 }
                 (None, Some(subject)) => Flow::of_source(subject.id),
                 (None, None) => {
-                    return Err(action
-                        .site
-                        .error(format!("this rule has no `watch`, so `{}` needs a lookup as its target", action.verb)));
+                    return Err(action.site.error(format!(
+                        "this rule has no `watch`, so `{}` needs a lookup as its target",
+                        action.verb
+                    )));
                 }
             };
             if target.yields.is_empty() {

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Names that the engine binds.
-const RESERVED: [&str; 5] = ["object", "values", "now", "elapsed", "held"];
+const RESERVED: [&str; 6] = ["object", "values", "now", "elapsed", "held", "was"];
 
 const MOST_ITEMS: usize = 1_000_000;
 

@@ -9,10 +9,10 @@ use crate::{
     diagnostic::Diagnostic,
     endpoint::{Call, CallOutcome},
     engine::{Part, Verb, Write},
-    eval::{Edit, Effect, Manifest, Step, View},
+    eval::{Edit, Effect, Manifest, Plan, Reading, Step, View},
     merge::merge_patch,
     object::{DOMAIN, KindRef, Name, ObjectId, Stored, fingerprint},
-    rule::syntax::EventSpec,
+    rule::{is_collection, syntax::EventSpec},
 };
 
 /// Within what the API server takes for an Event's message.
@@ -199,6 +199,33 @@ impl Writer<'_> {
             "lastTimestamp": self.stamp(),
             "count": 1,
         })
+    }
+
+    /// Nothing outside can check a version of the cluster, and the cache may lag. So before something is deleted there,
+    /// the API server is asked for each object that the rule named and did not find.
+    pub(super) async fn confirm_absences(&self, plan: &Plan, step: &Step) -> Result<(), Stop> {
+        let Effect::Call(call) = &step.effect else { return Ok(()) };
+        if !call.is_deletion() || self.is_sent(hash(call)) {
+            return Ok(());
+        }
+        let is_absence = |reading: &&Reading| reading.found.is_empty() && !is_collection(&reading.kind.api_version());
+        for Reading { kind, query, .. } in plan.readings.iter().filter(is_absence) {
+            let namespace = query.namespace.as_deref().or((!kind.namespaced).then_some(""));
+            let Some(name) = namespace.zip(query.name.as_deref()).map(|(namespace, name)| Name::new(namespace, name))
+            else {
+                continue;
+            };
+            let found = self
+                .get(kind, &name, Part::Object)
+                .await
+                .map_err(|error| self.failure("get", &ObjectId::new(kind, &name), &error))?;
+            if found
+                .is_some_and(|json| serde_json::from_slice(&json).map_or(true, |object| query.matches_value(&object)))
+            {
+                return Err(Stop::Conflict);
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether a request was made.

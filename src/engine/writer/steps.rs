@@ -9,6 +9,7 @@ use futures::StreamExt;
 
 use super::{Stop, Writer};
 use crate::{
+    endpoint::OnError,
     eval::{Effect, Plan, Reading, Step},
     merge::{Fields, Style, Tier, Want},
     object::{ObjectId, Stored},
@@ -96,11 +97,13 @@ impl Writer<'_> {
         for object in named.filter(is_own) {
             self.notes.lock().latest.entry(object.id()).or_insert_with(|| Some(object.clone()));
         }
+        let mut postponed = None;
         for batch in units.chunk_by(are_alike) {
             let Some(first) = batch.first().map(|unit| unit.step) else { continue };
             let is_one_way = !first.effect.is_held() && !matches!(first.effect, Effect::Warn(_));
             if is_one_way {
                 self.require_fresh_reads()?;
+                self.confirm_absences(plan, first).await?;
             }
             let at_once = if first.effect.is_held() || matches!(first.effect, Effect::Create(_)) { AT_ONCE } else { 1 };
             let pending: Vec<_> = batch.iter().map(|unit| self.commit_unit(unit)).collect();
@@ -115,13 +118,19 @@ impl Writer<'_> {
                     Err(error) => stop = stop.filter(|earlier| !matches!(earlier, Stop::Halt(_))).or(Some(error)),
                 }
             }
-            stop.map_or(Ok(()), |stop| Err(stop.at(&first.site)))?;
+            match (stop.map(|stop| stop.at(&first.site)), &first.effect) {
+                (Some(stop), Effect::Call(call)) if call.on_error == OnError::Continue => {
+                    postponed = postponed.or(Some(stop))
+                }
+                (Some(stop), _) => return Err(stop),
+                (None, _) => {}
+            }
             // A scheduled plan is committed whole, and an audit changes nothing that could be read again.
             if !self.pass.memo.is_due && !self.is_audit() && outdates_later_actions(rule, plan, first, &written) {
                 return Err(Stop::Again);
             }
         }
-        Ok(units.into_iter().filter_map(|unit| unit.layer).map(|(id, _)| id).collect())
+        postponed.map_or_else(|| Ok(units.into_iter().filter_map(|unit| unit.layer).map(|(id, _)| id).collect()), Err)
     }
 
     async fn commit_unit(&self, unit: &Unit<'_>) -> Result<Option<Written>, Stop> {

@@ -35,6 +35,8 @@ fn each_status_has_its_outcome() {
     assert!(
         matches!(rig.call("delete: /429"), CallOutcome::Retry { after, .. } if after == Some(Duration::from_secs(7)))
     );
+    assert!(matches!(rig.call("delete: /202"), CallOutcome::Retry { after: Some(_), .. }));
+    assert_eq!(server.count("DELETE /202"), 1);
 }
 
 #[test]
