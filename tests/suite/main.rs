@@ -2,4 +2,6 @@
 
 mod discovery;
 mod harness;
+mod outside;
+mod storageos;
 mod support;
