@@ -52,16 +52,24 @@ pub fn to_template(json: &Json) -> Value {
 /// A template's value as JSON. Bytes become base64 and whole floats integers, as the API
 /// server would store them. Undefined, at any depth, is an [`minijinja::ErrorKind::UndefinedError`].
 pub fn to_json(value: &Value) -> Result<Json, Error> {
-    Budget(MAX_BYTES).convert(value, 0)
+    Budget { bytes: MAX_BYTES, allows_gaps: false }.convert(value, 0)
 }
 
-/// The bytes of JSON still allowed. Values share their parts, so a small one can spell out huge.
-struct Budget(usize);
+/// As [`to_json`], but an undefined item of a list is `null`, as when one of several objects lacks a field.
+pub(super) fn to_json_with_gaps(value: &Value) -> Result<Json, Error> {
+    Budget { bytes: MAX_BYTES, allows_gaps: true }.convert(value, 0)
+}
+
+struct Budget {
+    /// The bytes of JSON still allowed. Values share their parts, so a small one can spell out huge.
+    bytes: usize,
+    allows_gaps: bool,
+}
 
 impl Budget {
     fn spend(&mut self, value: &Value) -> Result<(), Error> {
         let cost = 8 + value.as_bytes().map_or(0, <[u8]>::len);
-        self.0 = self.0.checked_sub(cost).ok_or_else(too_large)?;
+        self.bytes = self.bytes.checked_sub(cost).ok_or_else(too_large)?;
         Ok(())
     }
 
@@ -76,7 +84,10 @@ impl Budget {
             ValueKind::String => value.as_str().into(),
             ValueKind::Bytes => value.as_bytes().map(|bytes| BASE64_STANDARD.encode(bytes)).into(),
             ValueKind::Seq | ValueKind::Iterable => {
-                let items = items(value)?.into_iter().map(|item| self.convert(&item, depth + 1));
+                let items = items(value)?.into_iter().map(|item| {
+                    let is_gap = self.allows_gaps && item.is_undefined();
+                    self.convert(&if is_gap { ().into() } else { item }, depth + 1)
+                });
                 Json::Array(items.collect::<Result<_, _>>()?)
             }
             ValueKind::Map => {

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::Value;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
+use super::convert::to_json_with_gaps;
 use super::input::{Result, bytes, check_bytes, entries, invalid, is_map, text};
 use super::{Registry, to_json, to_template};
 use crate::diagnostic::Source;
@@ -20,7 +21,7 @@ pub(super) fn register(add: &mut Registry) {
     add.parser("unhex", unhex);
     add.filter("urlencode", urlencode);
     for name in ["tojson", "toJson"] {
-        add.filter(name, |value: &Value| to_json(value).map(|json| json.to_string()));
+        add.filter(name, |value: &Value| to_json_with_gaps(value).map(|json| json.to_string()));
     }
     for name in ["toyaml", "toYaml"] {
         add.filter(name, |value: &Value| to_json(value).map(|json| yaml::write(&json)));

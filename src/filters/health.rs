@@ -50,7 +50,13 @@ impl Status<'_> {
                 false
             }
             ("apps", "Deployment") => {
-                self.holds("Available") && self.holds_if_present("Progressing") && !self.holds("ReplicaFailure")
+                let fresh = count("status.updatedReplicas");
+                let is_rolled_out =
+                    fresh >= replicas.max(count("status.replicas")) && count("status.availableReplicas") >= fresh;
+                is_rolled_out
+                    && self.holds("Available")
+                    && self.holds_if_present("Progressing")
+                    && !self.holds("ReplicaFailure")
             }
             ("apps", "StatefulSet") => {
                 let held_back = count("spec.updateStrategy.rollingUpdate.partition");
@@ -133,11 +139,17 @@ mod tests {
     #[test]
     fn workloads_are_healthy_once_they_run_what_was_asked() {
         let available = ("Available", "True");
+        let mut rolled_out = conditions(&[available, ("Progressing", "True")]);
+        let counts = json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 2});
+        json_patch::merge(&mut rolled_out, &json!({"spec": {"replicas": 2}, "status": counts}));
         check(
             "apps/v1",
             "Deployment",
-            conditions(&[available, ("Progressing", "True")]),
+            rolled_out,
             &[
+                json!({"status": {"updatedReplicas": 1}}),
+                json!({"status": {"replicas": 3}}),
+                json!({"status": {"availableReplicas": 1}}),
                 conditions(&[]),
                 conditions(&[available, ("Progressing", "False")]),
                 conditions(&[available, ("ReplicaFailure", "True")]),

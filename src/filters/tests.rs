@@ -94,7 +94,7 @@ fn undefined_is_never_encoded_or_hashed() {
         "missing | sha256",
         "missing | b64enc",
         "missing | tojson",
-        "[missing] | tojson",
+        "[{'a': missing}] | tojson",
         "{'a': missing} | toyaml",
         "missing | trunc(3)",
         "missing | urlencode",
