@@ -75,6 +75,7 @@ impl State {
             {
                 let kind = match self.resolve(&need.kind) {
                     Ok(kind) => kind,
+                    Err(ResolveError::Unknown { .. }) if rule.can_lack(&need.kind) => continue,
                     Err(error) => {
                         lane.missing_kind.get_or_insert(error);
                         continue;

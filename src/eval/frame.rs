@@ -135,6 +135,7 @@ impl Object for Frame {
         }
         match &self.parent {
             Some(parent) => parent.get_value_by_str(name),
+            None if name == "resource_name" => Some(self.run.resource_name()),
             None if name == "values" => Some(self.run.rule.values.clone()),
             None => self.run.time_function(name),
         }

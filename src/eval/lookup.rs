@@ -89,6 +89,18 @@ impl Run {
         })
     }
 
+    /// `resource_name(object)`: `deployments.apps` or `pods`, for anything with a `kind` and an `apiVersion`.
+    pub(super) fn resource_name(self: &Arc<Self>) -> Value {
+        let run = self.clone();
+        Value::from_function(move |object: Value| -> Result<Value, minijinja::Error> {
+            let field = |key| object.get_attr(key).unwrap_or_default();
+            let (kind, api_version) = (field("kind"), field("apiVersion"));
+            let Some(kind) = kind.as_str() else { return Ok(Value::UNDEFINED) };
+            let kind = run.view.kind(&KindRef::new(kind, api_version.as_str())).map_err(|halt| run.unwind(halt))?;
+            Ok(format!("{}.{}", kind.plural, kind.group).trim_end_matches('.').into())
+        })
+    }
+
     /// Refuses a namespace that a namespaced object has chosen, unless it is that object's own.
     pub(super) fn check_steering(&self, id: Id, namespace: Option<&str>, site: &Site) -> Result<(), Halt> {
         if namespace.is_some() && namespace == self.home() {
@@ -183,8 +195,12 @@ impl Frame {
 
     fn kinds(self: &Arc<Self>, selector: &Selector) -> Result<Vec<Arc<Kind>>, Halt> {
         let text = |tree: &Option<Tree>| tree.as_ref().map(|tree| self.rendered_text(tree)).transpose();
+        let resolve = |kind: &KindRef| match self.run.view.kind(kind) {
+            Err(Halt::Waiting(_)) if selector.is_optional => None,
+            resolved => Some(resolved),
+        };
         let (kind, api_version) = match (text(&selector.kind)?, text(&selector.api_version)?) {
-            (None, None) => return selector.kinds.iter().map(|kind| self.run.view.kind(kind)).collect(),
+            (None, None) => return selector.kinds.iter().filter_map(resolve).collect(),
             (Some(None), _) | (_, Some(None)) => return Ok(Vec::new()),
             (kind, api_version) => (kind.flatten(), api_version.flatten()),
         };
@@ -201,7 +217,7 @@ impl Frame {
                 .zip(api_version.as_deref())
                 .is_none_or(|(ours, theirs)| group(ours) == group(theirs))
             {
-                let resolved = self.run.view.kind(listed)?;
+                let Some(resolved) = resolve(listed).transpose()? else { return Ok(Vec::new()) };
                 if api_version.as_deref().is_none_or(|version| group(version) == resolved.group) {
                     return Ok(vec![resolved]);
                 }

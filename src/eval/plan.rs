@@ -51,6 +51,8 @@ pub struct Plan {
     /// The steps before the halt, if there is one.
     pub steps: Vec<Step>,
     pub halt: Option<Halt>,
+    /// The halt is the rule's own verdict, and the steps are all that it asks for.
+    pub takes_back: bool,
     /// Set while a `held` that began with the engine is counting: what the plan leaves out may yet be asked for.
     pub is_provisional: bool,
     pub wake_at: Option<Timestamp>,
@@ -214,7 +216,7 @@ impl Effect {
 impl Plan {
     /// Whether what it leaves out is no longer asked for.
     pub fn is_complete(&self) -> bool {
-        self.halt.is_none() && !self.is_provisional && self.stance != Stance::Finalizing
+        (self.halt.is_none() || self.takes_back) && !self.is_provisional && self.stance != Stance::Finalizing
     }
 
     /// `later` is the same evaluation with another `now()`.

@@ -51,6 +51,7 @@ pub fn plan(run: Arc<Run>) -> (Plan, bool) {
         stance: planner.stance,
         steps: planner.steps,
         halt: halt.map(|halt| halt.redacted(&notes.secrets)),
+        takes_back: notes.takes_back,
         is_provisional: notes.is_provisional,
         wake_at: notes.wake_at,
         clocks: notes.clocks,
@@ -194,6 +195,11 @@ impl Planner {
 
     fn on_nothing(&self, frame: &Arc<Frame>, action: &Action) -> Result<Vec<Effect>, Halt> {
         let text = |tree: &Tree| frame.with(|context| tree.render_text(context, str::to_owned));
+        // Only once its message has rendered, since an error takes nothing back.
+        let stop = |halt: Halt| {
+            self.run.notes.lock().takes_back = action.takes_back;
+            halt
+        };
         let manifests = |output: &Output| -> Result<Vec<_>, Halt> {
             let mut rendered = Vec::new();
             render(frame, &output.body)?.into_iter().for_each(|value| manifest::flatten(value, &mut rendered));
@@ -212,12 +218,11 @@ impl Planner {
                 vec![Effect::Call(frame.with(|context| call.render(context, self.run.home()))?)]
             }
             rule::Effect::Wait { until, message, text: source } if !frame.holds(Some(until))? => {
-                return Err(Halt::Waiting(
-                    message.as_ref().map_or_else(|| Ok(format!("waiting until {}", source.trim())), text)?,
-                ));
+                let message = message.as_ref().map_or_else(|| Ok(format!("waiting until {}", source.trim())), text)?;
+                return Err(stop(Halt::Waiting(message)));
             }
             rule::Effect::Deny(message) if self.run.rule.admit.is_some() => vec![Effect::Deny(text(message)?)],
-            rule::Effect::Deny(message) => return Err(action.site.error(text(message)?).into()),
+            rule::Effect::Deny(message) => return Err(stop(action.site.error(text(message)?).into())),
             rule::Effect::Warn(message) => vec![Effect::Warn(text(message)?)],
             _ => Vec::new(),
         })
@@ -280,7 +285,12 @@ impl Planner {
                 }
                 vec![Effect::Event {
                     target,
-                    event: EventSpec { severity: part("type"), reason: part("reason"), message },
+                    event: EventSpec {
+                        severity: part("type"),
+                        reason: part("reason"),
+                        source: part("source"),
+                        message,
+                    },
                 }]
             }
             _ => Vec::new(),

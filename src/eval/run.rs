@@ -28,6 +28,7 @@ pub struct Notes {
     pub clocks: Clocks,
     /// The `held` conditions that were seen to be false.
     pub stopped_clocks: BTreeSet<String>,
+    pub takes_back: bool,
     pub is_provisional: bool,
     pub is_stamped: bool,
     pub call_depth: usize,

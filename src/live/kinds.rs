@@ -14,6 +14,8 @@ use crate::{
 };
 
 const WHILE_WAITING: Duration = Duration::from_secs(2);
+/// For a kind that the rules can do without, which may never come.
+const WHILE_LACKING: Duration = Duration::from_secs(15);
 /// CRDs can be upgraded in place.
 const OTHERWISE: Duration = Duration::from_secs(60);
 
@@ -61,7 +63,14 @@ pub async fn run(
             }
             signals.work.notify_one();
         }
-        let is_waiting = !is_known || engine.rules().kinds().iter().any(|name| resolve(name).is_none());
+        let running = engine.rules();
+        let missing: Vec<_> = running.kinds().into_iter().filter(|name| resolve(name).is_none()).collect();
+        let is_awaited = |name: &KindRef| !running.rules().all(|rule| rule.can_lack(name));
+        let pause = match () {
+            () if !is_known || missing.iter().any(is_awaited) => WHILE_WAITING,
+            () if !missing.is_empty() => WHILE_LACKING,
+            () => OTHERWISE,
+        };
         is_due = tokio::select! {
             Ok(()) = rules.changed() => {
                 rules.mark_changed();
@@ -69,7 +78,7 @@ pub async fn run(
             }
             Ok(()) = inventory.changed() => false,
             () = signals.kinds_changed.notified() => true,
-            () = tokio::time::sleep(if is_waiting { WHILE_WAITING } else { OTHERWISE }) => true,
+            () = tokio::time::sleep(pause) => true,
         };
     }
 }

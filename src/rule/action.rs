@@ -26,8 +26,8 @@ const VERBS: [(&str, &[&str]); 12] = [
     ("event", &["target"]),
     ("delete", &["gracePeriod"]),
     ("call", &[]),
-    ("wait", &["message"]),
-    ("deny", &[]),
+    ("wait", &["message", "takeBack"]),
+    ("deny", &["takeBack"]),
     ("warn", &[]),
     ("actions", &[]),
 ];
@@ -45,6 +45,8 @@ pub struct Action {
     /// None where the action is on `object`, or on nothing.
     pub target: Option<Expression>,
     pub effect: Effect,
+    /// Whether the rule asks for nothing more, should this action stop it.
+    pub takes_back: bool,
 }
 
 #[derive(Debug)]
@@ -196,6 +198,7 @@ impl Action {
             condition: expression(node, "if")?,
             target: target.as_ref().map(Expression::compile).transpose()?,
             effect,
+            takes_back: spec.take_back,
         })
     }
 

@@ -141,7 +141,7 @@ const DEEPEST_CHAIN: usize = 64;
 pub(super) fn analyse(rule: &Rule) -> Outcome<Facts> {
     let mut analysis = Analysis { rule, facts: Facts::default(), order: Vec::new(), trail: Vec::new() };
     let mut variables: Vec<_> =
-        ["values", "now", "elapsed", "held", "was"].map(|name| variable(name, Flow::default())).into();
+        ["values", "resource_name", "now", "elapsed", "held", "was"].map(|name| variable(name, Flow::default())).into();
     if let Some(subject) = &rule.subject {
         analysis.facts.sources.insert(subject.id, subject.clone());
         analysis.facts.reads.insert(subject.id, subject.projection());

@@ -38,6 +38,15 @@ impl Access {
     }
 }
 
+impl Rule {
+    /// Whether it can work on a cluster without this kind, which only optional lookups or a choice of `kinds` name.
+    pub fn can_lack(&self, kind: &KindRef) -> bool {
+        let mut selectors = self.facts.sources.values().filter(|selector| selector.kinds.contains(kind));
+        let is_output = |need: &Need| need.kind == *kind && matches!(need.access, Access::Apply | Access::Create);
+        selectors.all(|selector| selector.is_optional || selector.kind.is_some()) && !self.needs.iter().any(is_output)
+    }
+}
+
 struct Needs<'a> {
     rule: &'a Rule,
     /// The namespace that lookups and outputs default to, if every `object` has the same.

@@ -63,6 +63,7 @@ pub struct Selector {
     pub owned_by: Option<Expression>,
     pub filter: Option<JsonPath>,
     pub cross_namespace: bool,
+    pub is_optional: bool,
 }
 
 /// How rules and the cache name a polled collection as a kind.
@@ -107,13 +108,16 @@ impl Compiler<'_> {
 impl Selector {
     pub(super) fn lookup(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         let spec: SelectorSpec = node.parse()?;
-        Ok(Self { cross_namespace: spec.cross_namespace, ..Self::compile(node, compiler)? })
+        Ok(Self { cross_namespace: spec.cross_namespace, is_optional: spec.optional, ..Self::compile(node, compiler)? })
     }
 
     /// The selector of a `watch` or an `admit`, where there is no object yet for a template to read.
     pub(super) fn subject(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         let selector =
             if node.key() == Some("watch") { Self::lookup(node, compiler) } else { Self::compile(node, compiler) }?;
+        if let Some(optional) = node.get("optional") {
+            return Err(optional.key_site().error("only a lookup can be `optional`"));
+        }
         let templated = selector.reads().next().map(|read| (read.variable.clone(), read.site.clone()));
         match templated {
             Some((variable, site)) if variable == "values" => Err(site.error("this value is not set")),
@@ -177,6 +181,7 @@ impl Selector {
             owned_by: super::expression(node, "ownedBy")?,
             filter: filter.transpose()?,
             cross_namespace: false,
+            is_optional: false,
         };
         node.get("labels").map(|labels| selector.compile_labels(&labels, compiler)).transpose()?;
         for (path, value) in node.get("fields").iter().flat_map(Node::entries) {

@@ -150,6 +150,9 @@ with_selector_keys! {
         /// Allows a namespace computed from a namespaced object's content to differ from that object's own.
         #[serde(default)]
         pub cross_namespace: bool,
+        /// While the cluster does not serve its kind, the lookup matches nothing instead of waiting.
+        #[serde(default)]
+        pub optional: bool,
     }
 }
 
@@ -293,6 +296,9 @@ pub struct ActionSpec {
     pub grace_period: Raw,
     /// What the status says while the rule waits.
     pub message: Option<String>,
+    /// When a `wait` or a `deny` stops the rule, what the actions before it did not ask for is taken back.
+    #[serde(default)]
+    pub take_back: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, serde::Serialize, JsonSchema)]
@@ -303,6 +309,8 @@ pub struct EventSpec {
     pub severity: Option<String>,
     /// One word in CamelCase. Defaults to the rule's name.
     pub reason: Option<String>,
+    /// The component that it comes from. Defaults to `kuberule`.
+    pub source: Option<String>,
     pub message: String,
 }
 

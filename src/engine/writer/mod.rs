@@ -226,19 +226,17 @@ impl Writer<'_> {
             _ => {}
         }
         let asked = self.commit_steps(rule, plan).await?;
-        if let Some(halt) = &plan.halt {
-            return Err(halt.clone().into());
-        }
+        let verdict = plan.halt.clone().map_or(Ok(()), |halt| Err(halt.into()));
         match (plan.stance, object) {
-            (Stance::Finalizing, Some(object)) => {
+            (Stance::Finalizing, Some(object)) if verdict.is_ok() => {
                 self.require_fresh_reads()?;
                 self.set_finalizer(object, false).await
             }
-            _ if !plan.is_complete() => Ok(()),
+            _ if !plan.is_complete() => verdict,
             _ => {
                 let keeps_finalizer = plan.stance == Stance::Asking && finalized.is_some();
                 let asked = held::Asked { layers: asked, keeps_finalizer };
-                self.take_back(rule, &asked, rule.mode == Mode::Retire).await
+                self.take_back(rule, &asked, rule.mode == Mode::Retire).await.and(verdict)
             }
         }
     }

@@ -192,7 +192,7 @@ impl Writer<'_> {
             "type": event.severity.as_deref().unwrap_or("Normal"),
             "reason": event.reason.clone().unwrap_or_else(|| rule.split('-').map(capitalised).collect()),
             "message": shortened(&event.message),
-            "source": {"component": "kuberule"},
+            "source": {"component": event.source.as_deref().unwrap_or("kuberule")},
             "reportingComponent": format!("{DOMAIN}/{rule}"),
             "reportingInstance": self.instance.name(),
             "firstTimestamp": self.stamp(),
