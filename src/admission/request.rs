@@ -1,8 +1,11 @@
 //! What admission is asked, and what it answers.
 
-use serde_json::Value;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
 
 use crate::rule::Operation;
+use crate::template::to_template;
 
 /// A write that the API server is about to make.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +17,24 @@ pub struct Request {
     pub old: Option<Value>,
     pub user_info: Value,
     pub dry_run: bool,
+    /// Whether it is the `create` of an `admit` rule.
+    pub is_side_effect: bool,
+}
+
+impl Request {
+    /// `old` and `request`, as rules see them.
+    pub(super) fn variables(&self) -> Vec<(Arc<str>, minijinja::Value)> {
+        let metadata = |key: &str| self.object["metadata"][key].as_str().unwrap_or_default().into();
+        let request = minijinja::Value::from_pairs([
+            ("uid", self.uid.as_str().into()),
+            ("operation", to_template(&json!(self.operation))),
+            ("name", metadata("name")),
+            ("namespace", metadata("namespace")),
+            ("userInfo", to_template(&self.user_info)),
+            ("dryRun", self.dry_run.into()),
+        ]);
+        vec![("old".into(), self.old.as_ref().map(to_template).into()), ("request".into(), request)]
+    }
 }
 
 /// Which rules one call runs.
@@ -31,4 +52,14 @@ pub struct Verdict {
     /// The request is allowed if there are none.
     pub denials: Vec<String>,
     pub warnings: Vec<String>,
+    /// The rules that matched, in the order they ran.
+    pub ran: Vec<(Arc<str>, Outcome)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Allowed,
+    Denied,
+    /// Its `failurePolicy` has made this a denial or a warning.
+    Failed(String),
 }

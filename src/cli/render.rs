@@ -9,7 +9,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Error, InstanceArg,
@@ -18,6 +18,7 @@ use super::{
     rules::RuleArgs,
 };
 use crate::{
+    admission::{Outcome, Verdict},
     diagnostic::Diagnostic,
     engine::{Engine, Trouble},
     load,
@@ -57,6 +58,10 @@ pub struct Render {
     /// The time that the rules see [default: the present]
     #[arg(long, value_name = "RFC3339")]
     now: Option<Timestamp>,
+
+    /// The user that `admit` rules see creating the objects
+    #[arg(long = "as", default_value = "admin", value_name = "NAME")]
+    user: String,
 
     #[command(flatten)]
     secrecy: Secrecy,
@@ -140,15 +145,24 @@ impl Render {
         }
         learn_kinds(&mut simulation.catalog, &objects)?;
         let (mut originals, mut errors) = (HashMap::new(), Vec::new());
+        let (admission, user) =
+            (simulation.admission(), json!({"username": self.user, "groups": ["system:authenticated"]}));
+        // What `admit` rules look up is in place before they run, wherever it stands in the input.
+        objects.sort_by_cached_key(|object| admission.concerns(object));
         for object in objects {
+            let id = ObjectId::of(&object);
             let server_fields = SERVER_FIELDS.map(|field| object["metadata"].pointer(&format!("/{field}")).cloned());
-            match simulation.insert(object) {
-                Ok(stored) => drop(originals.insert(ObjectId::of(&stored), Original { stored, server_fields })),
+            match simulation.submit(&admission, object, &user) {
+                Ok((stored, verdict)) => {
+                    originals.extend(stored.map(|stored| (ObjectId::of(&stored), Original { stored, server_fields })));
+                    errors.extend(refusals(&id, &verdict));
+                }
                 Err(error) => errors.push(error),
             }
         }
         simulation.settle();
         self.print(&simulation, &originals, out)?;
+        simulation.memory.warnings.lock().iter().for_each(|warning| eprintln!("warning: {warning}"));
         errors.extend(problems(&simulation.engine));
         if errors.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(errors.into()) }
     }
@@ -186,6 +200,15 @@ impl Render {
         }
         out.flush()
     }
+}
+
+/// Denials, and failures even where a cluster would go on. Warnings are noted on stderr.
+fn refusals(id: &ObjectId, verdict: &Verdict) -> Vec<Diagnostic> {
+    verdict.warnings.iter().for_each(|warning| eprintln!("warning: {id}: {warning}"));
+    let denied = verdict.denials.iter().map(|denial| format!("{id} is refused: {denial}"));
+    let skipped =
+        verdict.ran.iter().filter(|(_, outcome)| verdict.denials.is_empty() && matches!(outcome, Outcome::Failed(_)));
+    denied.chain(skipped.map(|(rule, _)| format!("rule {rule} failed for {id}"))).map(Diagnostic::general).collect()
 }
 
 fn deleted(id: &ObjectId) -> Option<Value> {

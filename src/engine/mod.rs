@@ -34,6 +34,7 @@ pub use watches::{Order, WatchSpec};
 pub use writer::Pass;
 
 use crate::{
+    admission::Outcome,
     cache::{WatchId, WatchState},
     endpoint::{Feed, Reading},
     eval::View,
@@ -196,6 +197,16 @@ impl Engine {
         state.wake_readers(&readers, Cause::default());
     }
 
+    /// Counts the rules that ran in one call of the webhook.
+    pub fn count_admission(&self, ran: &[(Arc<str>, Outcome)], took: Duration) {
+        let mut state = self.state.lock();
+        for (rule, outcome) in ran {
+            let Some(lane) = state.lanes.get_mut(rule) else { continue };
+            lane.counters.count_pass(took);
+            lane.counters.errors += u64::from(matches!(outcome, Outcome::Failed(_)));
+        }
+    }
+
     /// Lets a rule take back what it holds back now. Returns how many objects that is.
     pub fn confirm(&self, rule: &str) -> usize {
         let mut state = self.state.lock();
@@ -218,6 +229,10 @@ impl Engine {
 
     pub fn rules(&self) -> RuleSet {
         self.state.lock().rules.clone()
+    }
+
+    pub fn has_rules(&self) -> bool {
+        self.state.lock().has_rules
     }
 
     pub fn catalog(&self) -> Option<Catalog> {

@@ -62,6 +62,7 @@ pub async fn run(
                 engine.set_rules(rules);
             }
             signals.work.notify_one();
+            signals.rules_or_kinds_set.notify_one();
         }
         let running = engine.rules();
         let missing: Vec<_> = running.kinds().into_iter().filter(|name| resolve(name).is_none()).collect();

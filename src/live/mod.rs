@@ -1,5 +1,7 @@
 //! The engine against a real cluster.
 
+mod admission;
+mod admission_world;
 pub mod api;
 mod bundles;
 mod kinds;
@@ -10,6 +12,7 @@ pub mod watch;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
+pub use admission::{Admitter, RulesCheck};
 pub use bundles::Bundles;
 pub use remote::{Accounts, Remote};
 use tokio::{
@@ -50,6 +53,7 @@ struct Signals {
     /// The inventory or the status may have changed.
     progress: Notify,
     kinds_changed: Notify,
+    rules_or_kinds_set: Notify,
 }
 
 /// A handle on the running engine.

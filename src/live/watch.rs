@@ -119,7 +119,7 @@ impl Source {
         .await
     }
 
-    async fn list(&self, report: &mut impl FnMut(Event)) -> Result<Version, ApiError> {
+    pub(super) async fn list(&self, report: &mut impl FnMut(Event)) -> Result<Version, ApiError> {
         report(Event::ListingBegun);
         let mut next_page = String::new();
         loop {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     engine::{ApiError, Part, Verb},
-    object::{Name, ObjectId, fingerprint, is_secret, text},
+    object::{Name, ObjectId, Query, fingerprint, is_secret, text},
     schema::Kind,
 };
 
@@ -39,7 +39,7 @@ fn has_finalizers(object: &Value) -> bool {
 }
 
 /// What the server does to every object that it stores.
-fn normalise(object: &mut Value, kind: &Kind) {
+pub(super) fn normalise(object: &mut Value, kind: &Kind) {
     if let Some(Value::Object(plain)) =
         object.as_object_mut().filter(|_| is_secret(kind)).and_then(|secret| secret.remove("stringData"))
     {
@@ -58,6 +58,23 @@ fn normalise(object: &mut Value, kind: &Kind) {
 }
 
 impl Store {
+    /// The objects that match, in order of name.
+    pub fn select<'a>(&'a self, kind: &'a Kind, query: &'a Query) -> impl Iterator<Item = &'a Arc<Value>> {
+        let namespace = query.namespace.as_deref().filter(|_| kind.namespaced);
+        let name = query.name.as_deref().filter(|_| namespace.is_some() || !kind.namespaced);
+        let first = ObjectId::new(kind, &Name::new(namespace.unwrap_or_default(), name.unwrap_or_default()));
+        let is_in_range = move |(id, _): &(&ObjectId, _)| {
+            (&id.group, &id.kind) == (&kind.group, &kind.kind)
+                && namespace.is_none_or(|namespace| namespace == id.name.namespace())
+                && name.is_none_or(|name| name == id.name.name())
+        };
+        self.objects
+            .range(first..)
+            .take_while(is_in_range)
+            .map(|(_, object)| object)
+            .filter(|object| query.matches_value(object))
+    }
+
     /// Answers a request as the API server would.
     pub fn answer(&mut self, kind: &Kind, name: &Name, verb: Verb, now: Timestamp) -> Result<Arc<Value>, ApiError> {
         let id = ObjectId::new(kind, name);

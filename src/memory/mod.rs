@@ -1,5 +1,6 @@
 //! The engine on an in-memory cluster and a virtual clock, for `render` and `test`.
 
+mod admission;
 mod cluster;
 mod kinds;
 mod script;
@@ -10,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use admission::Door;
 use bytes::Bytes;
 pub use cluster::{Event, Store};
 use futures::{FutureExt, future::BoxFuture};
@@ -20,6 +22,7 @@ pub use script::{CollectionFact, Fact, ProbeFact, RemoteFact, ReplyFact, Script}
 use serde_json::Value;
 
 use crate::{
+    admission::{Admission, Verdict},
     cache::WatchId,
     diagnostic::Diagnostic,
     endpoint::{Call, CallOutcome, Feed},
@@ -29,12 +32,17 @@ use crate::{
     schema::{Catalog, Kind},
 };
 
+/// The namespace that the engine is taken to run in.
+const HOME: &str = "kuberule";
+
 /// The cluster, as the engine's writer reaches it.
 pub struct Memory {
     pub store: Mutex<Store>,
     /// The engine's write requests, in order.
     pub writes: Mutex<Vec<(&'static str, ObjectId)>>,
     pub script: Mutex<Script>,
+    /// What `admit` rules have warned of.
+    pub warnings: Mutex<Vec<String>>,
     now: Mutex<Timestamp>,
 }
 
@@ -67,6 +75,7 @@ impl Simulation {
             store: Mutex::default(),
             writes: Mutex::default(),
             script: Mutex::default(),
+            warnings: Mutex::default(),
             now: Mutex::new(now),
         });
         let clock = memory.clone();
@@ -127,17 +136,59 @@ impl Simulation {
         self.watches.values().filter(|watch| watch.collection.is_some()).for_each(|watch| self.list(watch));
     }
 
-    /// Runs the engine until it has nothing to do at the present time.
-    pub fn settle(&mut self) {
+    /// Adds an object as [`Self::insert`] does, once `admit` rules have had their say. Returns it as it was given,
+    /// unless it is refused.
+    pub fn submit(
+        &self,
+        admission: &Admission,
+        mut object: Value,
+        user: &Value,
+    ) -> Result<(Option<Arc<Value>>, Verdict), Diagnostic> {
+        let kind = self.place(&mut object)?;
+        let mut verb = admission.concerns(&object).then(|| Verb::Create(object.clone()));
+        let admit = |verb| self.door(admission).admit(&kind, &Name::of(&object), verb, user, false);
+        let verdict = verb.as_mut().map(admit).unwrap_or_default();
+        if !verdict.denials.is_empty() {
+            return Ok((None, verdict));
+        }
+        let mut store = self.memory.store.lock();
+        let given = store.insert(&kind, object, self.now());
+        if let Some(Verb::Create(changed)) = verb.filter(|_| !verdict.patch.is_empty()) {
+            self.memory.writes.lock().push(("admit", ObjectId::of(&changed)));
+            store.insert(&kind, changed, self.now());
+        }
+        Ok((Some(given), verdict))
+    }
+
+    /// A user's request, which `admit` rules see first.
+    pub fn send(&mut self, kind: &Kind, name: &Name, verb: Verb, user: &Value) -> Result<Arc<Value>, ApiError> {
+        let admission = self.admission();
+        let verb = self.door(&admission).admitted(kind, name, verb, user, false)?;
+        self.memory.store.lock().answer(kind, name, verb, self.now())
+    }
+
+    fn door<'a>(&'a self, admission: &'a Admission) -> Door<'a> {
+        Door { memory: &self.memory, engine: &self.engine, admission }
+    }
+
+    /// Tells the engine which kinds there are, and gives the `admit` rules for those.
+    pub fn admission(&mut self) -> Admission {
         for kind in self.engine.rules().kinds() {
             assume_kind(&mut self.catalog, &kind, true);
         }
         self.engine.set_catalog(self.catalog.clone());
+        let resolve = |name: &KindRef| self.catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
+        Admission::new(&self.engine.rules(), HOME, resolve)
+    }
+
+    /// Runs the engine until it has nothing to do at the present time.
+    pub fn settle(&mut self) {
+        let admission = self.admission();
         self.engine.set_inventory(self.inventory.clone());
         loop {
             self.deliver();
             if let Some(pass) = self.engine.next_pass() {
-                futures::executor::block_on(pass.run(&*self.memory));
+                futures::executor::block_on(pass.run(&self.door(&admission)));
             } else if let Some(inventory) = self.engine.inventory_to_store() {
                 self.inventory.clone_from(&inventory);
                 self.engine.set_inventory(inventory);
@@ -202,12 +253,7 @@ impl Simulation {
             return listing.into_iter().for_each(|listing| self.engine.polled(watch, listing));
         }
         let store = self.memory.store.lock();
-        let of_kind = store
-            .objects
-            .range(ObjectId::new(&watch.kind, &Name::new("", ""))..)
-            .take_while(|(id, _)| is_of(id, &watch.kind));
-        let selected = of_kind.filter(|(_, object)| watch.scope.matches_value(object));
-        let objects = selected.filter_map(|(_, object)| self.stored(watch, object)).collect();
+        let objects = store.select(&watch.kind, &watch.scope).filter_map(|object| self.stored(watch, object)).collect();
         self.engine.replace_all(watch.id, objects, &version(store.version));
     }
 

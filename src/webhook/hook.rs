@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::options::Address;
 use super::{TIMEOUT, review};
-use crate::admission::{Operation, Route};
+use crate::admission::{Gate, Namespaces, Route};
+use crate::rule::Operation;
 use crate::units::labels::Selector;
 
 /// One rule's interest in one kind.
@@ -27,13 +28,25 @@ pub struct Hook {
     pub names: Option<BTreeSet<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Namespaces {
-    Only(BTreeSet<String>),
-    Except(BTreeSet<String>),
-}
-
 impl Hook {
+    pub fn of(gate: &Gate) -> impl Iterator<Item = Self> {
+        let names = gate.selector.fixed_names().map(BTreeSet::from_iter);
+        let can_match = !gate.operations.is_empty() && names.as_ref().is_none_or(|names| !names.is_empty());
+        gate.kinds.iter().filter(move |_| can_match).map(move |kind| Self {
+            rule: gate.rule.name.to_string(),
+            mutates: gate.mutates,
+            creates: gate.creates,
+            fails_closed: gate.fails_closed,
+            group: kind.group.clone(),
+            version: kind.version.clone(),
+            plural: kind.plural.clone(),
+            operations: gate.operations.clone(),
+            namespaces: gate.namespaces.clone(),
+            labels: gate.selector.fixed.labels.clone(),
+            names: names.clone(),
+        })
+    }
+
     /// Whether this is called for every request that `other` is, and fails the same way.
     fn covers(&self, other: &Hook) -> bool {
         let namespaces = match (&self.namespaces, &other.namespaces) {

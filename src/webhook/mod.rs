@@ -19,7 +19,7 @@ use std::time::Duration;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use tokio::sync::watch;
 
-pub use hook::{Hook, Namespaces};
+pub use hook::Hook;
 pub use options::Options;
 pub use server::Handler;
 
@@ -28,7 +28,9 @@ use singleton::{Singleton, Stamp};
 use tls::Identity;
 
 /// How long the API server waits for an answer.
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// The field manager of what `admit` rules create, by which those requests are known when they come back here.
+pub const SIDE_EFFECTS: &str = "kuberule-admission";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

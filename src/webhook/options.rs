@@ -17,22 +17,22 @@ const DEFAULT_PORT: u16 = 9443;
 #[group(id = "webhook")]
 pub struct Options {
     /// Where the webhook listens [default: a loopback --webhook-url's address, or else 0.0.0.0:9443]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, env = "KUBERULE_WEBHOOK_ADDR", value_name = "IP:PORT")]
     pub webhook_addr: Option<SocketAddr>,
     /// How the API server reaches a webhook outside the cluster: https://HOST:PORT
-    #[arg(long, value_name = "URL", value_parser = url, conflicts_with = "webhook_service")]
+    #[arg(long, env = "KUBERULE_WEBHOOK_URL", value_name = "URL", value_parser = url, conflicts_with = "webhook_service")]
     pub webhook_url: Option<Uri>,
     /// The Service in --namespace whose port 443 leads to the webhook
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "KUBERULE_WEBHOOK_SERVICE", value_name = "NAME")]
     pub webhook_service: Option<String>,
     /// A ClusterRole to own the webhook's configurations and Secret, so that they go when it does
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "KUBERULE_WEBHOOK_OWNER", value_name = "NAME")]
     pub webhook_owner: Option<String>,
     /// Serve tls.crt and tls.key from this directory, signed by its ca.crt, instead of issuing certificates
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, env = "KUBERULE_CERT_DIR", value_name = "DIR")]
     pub cert_dir: Option<PathBuf>,
     /// How long issued certificates last; they rotate after about a third of it
-    #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = validity)]
+    #[arg(long, env = "KUBERULE_CERT_VALIDITY", value_name = "DURATION", default_value = "365d", value_parser = validity)]
     pub cert_validity: Duration,
 }
 

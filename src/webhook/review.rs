@@ -4,7 +4,8 @@ use base64::Engine as _;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::admission::{Operation, Request, Route, Verdict};
+use crate::admission::{Request, Route, Verdict};
+use crate::rule::Operation;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 
@@ -42,6 +43,13 @@ struct IncomingRequest {
     #[serde(default)]
     user_info: Value,
     dry_run: Option<bool>,
+    options: Option<WriteOptions>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WriteOptions {
+    field_manager: Option<String>,
 }
 
 pub fn parse(body: &[u8]) -> Result<Request, Malformed> {
@@ -60,6 +68,9 @@ pub fn parse(body: &[u8]) -> Result<Request, Malformed> {
         old: request.old_object,
         user_info: request.user_info,
         dry_run: request.dry_run.unwrap_or(false),
+        is_side_effect: request
+            .options
+            .is_some_and(|options| options.field_manager.as_deref() == Some(super::SIDE_EFFECTS)),
     })
 }
 
@@ -157,7 +168,12 @@ mod tests {
     fn a_denial_lists_every_reason_and_carries_no_patch() {
         let patch = json_patch::diff(&json!({}), &json!({"a": 1}));
         assert_eq!(
-            response(Verdict { patch, denials: vec!["a".into(), "b".into()], warnings: vec!["c\nd\n".into()] }),
+            response(Verdict {
+                patch,
+                denials: vec!["a".into(), "b".into()],
+                warnings: vec!["c\nd\n".into()],
+                ran: vec![]
+            }),
             json!({"uid": "u", "allowed": false, "status": {"code": 403, "message": "a\nb"}, "warnings": ["c d"]})
         );
     }

@@ -27,7 +27,8 @@ const BODY_LIMIT: usize = 8 << 20;
 const IDLE: Duration = Duration::from_secs(120);
 
 pub trait Handler: Send + Sync + 'static {
-    fn review(&self, route: Route, request: Request) -> impl Future<Output = Verdict> + Send;
+    /// Runs on one of the server's threads, so it must wait only inside `block_in_place`.
+    fn review(&self, route: Route, request: Request) -> Verdict;
 }
 
 /// Dropping it stops the server without waiting.
@@ -131,7 +132,7 @@ async fn answer(request: http::Request<Incoming>, handler: &impl Handler) -> Res
     let request = review::parse(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
     drop(body);
     let uid = request.uid.clone();
-    let verdict = handler.review(route, request).await;
+    let verdict = handler.review(route, request);
     review::reply(&uid, &verdict).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
@@ -173,9 +174,9 @@ mod tests {
     struct Held(Barrier);
 
     impl Handler for Held {
-        async fn review(&self, _: Route, _: Request) -> Verdict {
-            self.0.wait().await;
-            self.0.wait().await;
+        fn review(&self, _: Route, _: Request) -> Verdict {
+            let meet = || futures::executor::block_on(self.0.wait());
+            tokio::task::block_in_place(|| (meet(), meet()));
             Verdict::default()
         }
     }

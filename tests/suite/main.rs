@@ -5,3 +5,4 @@ mod harness;
 mod outside;
 mod storageos;
 mod support;
+mod webhook;

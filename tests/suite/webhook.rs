@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use clap::Parser;
-use kuberule::admission::{Operation, Request, Route, Verdict};
+use kuberule::admission::{Namespaces, Request, Route, Verdict};
+use kuberule::rule::Operation;
 use kuberule::units::labels::Selector;
-use kuberule::webhook::{Handler, Hook, Namespaces, Options, Webhook, object_name};
+use kuberule::webhook::{Handler, Hook, Options, Webhook, object_name};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
@@ -21,7 +22,7 @@ const MUTATING: &str = "MutatingWebhookConfiguration";
 struct Labeller;
 
 impl Handler for Labeller {
-    async fn review(&self, _: Route, request: Request) -> Verdict {
+    fn review(&self, _: Route, request: Request) -> Verdict {
         let mut object = request.object.clone();
         object["metadata"]["labels"]["seen"] = json!("yes");
         Verdict { patch: json_patch::diff(&request.object, &object), ..Verdict::default() }

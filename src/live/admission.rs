@@ -1,0 +1,169 @@
+//! `admit` rules against a real cluster: answers the webhook from the engine's cache, and says which hooks it needs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::admission_world::Live;
+use super::{Accounts, Controller};
+use crate::admission::{Admission, Namespaces, Outcome, Request, Route, Verdict};
+use crate::diagnostic::Diagnostic;
+use crate::object::{DOMAIN, KindRef, ObjectId};
+use crate::process::client::Clients;
+use crate::rule::Operation;
+use crate::webhook::{self, Handler, Hook, Webhook};
+
+/// Says what is wrong with a ConfigMap of rules.
+pub type RulesCheck = Box<dyn Fn(&Value) -> Result<(), Vec<Diagnostic>> + Send + Sync>;
+
+pub struct Admitter {
+    controller: Controller,
+    clients: Clients,
+    /// Unlike the controller's, these may write while another replica leads.
+    accounts: Arc<Accounts>,
+    options: webhook::Options,
+    rules_check: Option<RulesCheck>,
+    admission: RwLock<Arc<Admission>>,
+    ready: watch::Sender<bool>,
+}
+
+impl Admitter {
+    /// With `rules_check`, a broken ConfigMap of rules is refused when it is written.
+    pub fn new(
+        controller: &Controller,
+        clients: &Clients,
+        options: webhook::Options,
+        rules_check: Option<RulesCheck>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            controller: controller.clone(),
+            clients: clients.clone(),
+            accounts: Accounts::new(clients.clone()).into(),
+            rules_check: rules_check.filter(|_| options.address(clients.namespace()).is_some()),
+            options,
+            admission: RwLock::default(),
+            ready: watch::Sender::new(false),
+        })
+    }
+
+    /// Whether requests can be sent here.
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    /// Serves until `stop`, which should follow the controller's last write, as that may need admitting.
+    pub async fn run(self: &Arc<Self>, stop: impl Future<Output = ()>) -> Result<(), webhook::Error> {
+        if self.controller.engine.settings().dry_run.is_some() {
+            self.ready.send_replace(true);
+            stop.await;
+            return Ok(());
+        }
+        let mut leadership = self.controller.remote.leadership.clone();
+        let (hooks, leading) = (watch::Sender::new(None), watch::Sender::new(leadership.may_write()));
+        let webhook = Webhook {
+            options: self.options.clone(),
+            client: self.clients.unthrottled(),
+            namespace: self.clients.namespace().into(),
+            instance: self.controller.engine.settings().instance.to_string(),
+            hooks: hooks.subscribe(),
+            leading: leading.subscribe(),
+            ready: self.ready.clone(),
+            handler: self.clone(),
+        };
+        let follow_leadership = async {
+            loop {
+                leading.send_replace(leadership.changed().await);
+            }
+        };
+        tokio::select! {
+            outcome = webhook.run(stop) => outcome,
+            outcome = follow_leadership => outcome,
+            never = self.follow_rules(&hooks) => match never {},
+        }
+    }
+
+    async fn follow_rules(&self, hooks: &watch::Sender<Option<Vec<Hook>>>) -> Infallible {
+        let Controller { engine, signals, .. } = &self.controller;
+        // A kind can drop out of discovery for a moment, and its rules must not lapse meanwhile.
+        let mut known = HashMap::new();
+        self.controller.until(|engine| engine.has_rules()).await;
+        loop {
+            let catalog = engine.catalog().unwrap_or_default();
+            let resolve = |name: &KindRef| {
+                known.extend(catalog.resolve(&name.kind, name.api_version.as_deref()).map(|kind| (name.clone(), kind)));
+                known.get(name).cloned()
+            };
+            let admission = Admission::new(&engine.rules(), self.clients.namespace(), resolve);
+            let wanted = admission.gates().iter().flat_map(Hook::of).chain(self.rules_hook()).collect();
+            *self.admission.write() = admission.into();
+            hooks.send_replace(Some(wanted));
+            signals.rules_or_kinds_set.notified().await;
+        }
+    }
+
+    /// It fails open, so that rules can be mended while the engine is down.
+    fn rules_hook(&self) -> Option<Hook> {
+        self.rules_check.as_ref().map(|_| Hook {
+            // No rule's name has a dot.
+            rule: "check.rules".into(),
+            mutates: false,
+            creates: false,
+            fails_closed: false,
+            group: String::new(),
+            version: "v1".into(),
+            plural: "configmaps".into(),
+            operations: BTreeSet::from([Operation::Create, Operation::Update]),
+            namespaces: Namespaces::Only([self.clients.namespace().into()].into()),
+            labels: rules_label().parse().unwrap_or_default(),
+            names: None,
+        })
+    }
+
+    /// An edit that leaves the content as it was passes, so that a broken ConfigMap can still be relabelled or deleted.
+    fn faults_in_rules(&self, request: &Request) -> Vec<Diagnostic> {
+        let Request { object, old, .. } = request;
+        let holds_rules = |object: &Value| {
+            (&object["apiVersion"], &object["kind"]) == (&"v1".into(), &"ConfigMap".into())
+                && object["metadata"]["namespace"] == self.clients.namespace()
+                && object["metadata"]["labels"].get(rules_label()).is_some()
+        };
+        let is_unchanged =
+            |old: &Value| holds_rules(old) && ["data", "binaryData"].iter().all(|key| old[key] == object[key]);
+        let check =
+            self.rules_check.as_ref().filter(|_| holds_rules(object) && !old.as_ref().is_some_and(is_unchanged));
+        check.and_then(|check| tokio::task::block_in_place(|| check(object)).err()).unwrap_or_default()
+    }
+}
+
+fn rules_label() -> String {
+    format!("{DOMAIN}/rules")
+}
+
+impl Handler for Admitter {
+    fn review(&self, route: Route, mut request: Request) -> Verdict {
+        let (admission, started) = (self.admission.read().clone(), std::time::Instant::now());
+        let mut verdict = admission.review(&route, &mut request, &Live::new(&self.controller, &self.accounts));
+        for (rule, outcome) in &verdict.ran {
+            match outcome {
+                Outcome::Allowed => {}
+                Outcome::Denied => {
+                    tracing::info!(rule = &**rule, object = %ObjectId::of(&request.object), "denied a request")
+                }
+                Outcome::Failed(error) => {
+                    tracing::warn!(rule = &**rule, object = %ObjectId::of(&request.object), "{error}")
+                }
+            }
+        }
+        self.controller.engine.count_admission(&verdict.ran, started.elapsed());
+        if route == Route::Validate {
+            verdict.denials.extend(
+                self.faults_in_rules(&request).iter().map(|fault| format!("\n{}", fault.render(false).trim_end())),
+            );
+        }
+        verdict
+    }
+}

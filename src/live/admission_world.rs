@@ -1,0 +1,142 @@
+//! What `admit` rules read and write in a real cluster.
+//!
+//! Most requests are answered from the cache without waiting. The rest block their own thread, so that an evaluation
+//! never has to start again and draw new random values.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::api::{self, Manner};
+use super::watch::{Event, Source};
+use super::{Accounts, Controller};
+use crate::admission::World;
+use crate::diagnostic::Diagnostic;
+use crate::endpoint::Feed;
+use crate::engine::Verb;
+use crate::eval::{Halt, Manifest, View};
+use crate::object::{Holder, Instance, KindRef, Projection, Query, Stored};
+use crate::outside::Outside;
+use crate::rule::{self, Rule};
+use crate::schema::Kind;
+use crate::webhook;
+
+/// Leaves time to say what was slow before the API server gives up.
+const PATIENCE: Duration = webhook::TIMEOUT.saturating_sub(Duration::from_secs(1));
+
+/// The world of one request. It must be used on a runtime with several threads.
+pub struct Live<'a> {
+    controller: &'a Controller,
+    accounts: &'a Arc<Accounts>,
+    deadline: Instant,
+}
+
+impl<'a> Live<'a> {
+    pub fn new(controller: &'a Controller, accounts: &'a Arc<Accounts>) -> Self {
+        Self { controller, accounts, deadline: Instant::now() + PATIENCE }
+    }
+}
+
+fn wait<T>(deadline: Instant, task: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    let bounded = async { tokio::time::timeout_at(deadline, task).await };
+    let outcome = tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(bounded));
+    outcome.unwrap_or_else(|_| Err(format!("no answer within the {PATIENCE:?} that a request may take")))
+}
+
+impl World for Live<'_> {
+    fn instance(&self) -> &Instance {
+        &self.controller.engine.settings().instance
+    }
+
+    fn now(&self) -> Timestamp {
+        self.controller.engine.settings().now()
+    }
+
+    fn view(&self, rule: &Arc<Rule>, holder: &Holder) -> Arc<dyn View> {
+        Arc::new(Confirmed {
+            cache: self.controller.engine.view(rule, holder),
+            accounts: self.accounts.clone(),
+            account: rule.account.clone(),
+            outside: self.controller.remote.outside.clone(),
+            instance: self.instance().clone(),
+            deadline: self.deadline,
+        })
+    }
+
+    fn create(&self, rule: &Rule, manifest: &Manifest) -> Result<(), String> {
+        let (client, verb) =
+            (self.accounts.client(rule.account.as_deref()), Verb::Create(manifest.created(self.instance())));
+        let manner = Manner { field_manager: webhook::SIDE_EFFECTS, dry_run: false };
+        wait(self.deadline, async {
+            match api::send(&client, &manifest.kind, &manifest.name, &verb, manner).await {
+                Err(error) if error.code != 409 => Err(error.message),
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+/// The cache, with its misses confirmed by the API server: a Pod often arrives just after its claim.
+struct Confirmed {
+    cache: Arc<dyn View>,
+    accounts: Arc<Accounts>,
+    account: Option<Arc<str>>,
+    outside: Outside,
+    instance: Instance,
+    deadline: Instant,
+}
+
+impl Confirmed {
+    /// Lists even for one name, as that needs no right that the watch does not.
+    async fn list(&self, kind: &Arc<Kind>, query: &Query) -> Result<Vec<Arc<Stored>>, String> {
+        let client = self.accounts.client(self.account.as_deref());
+        let source =
+            Source { client, kind: kind.clone(), scope: query.served(kind), metadata_only: false, timeout: PATIENCE };
+        let mut found = Vec::new();
+        let mut collect = |event: Event| {
+            let Event::Page(objects) = event else { return };
+            let stored =
+                objects.iter().filter_map(|object| Stored::new(kind, object, &Projection::Whole, &self.instance).ok());
+            found.extend(stored.filter(|object| query.matches(object)).map(Arc::new));
+        };
+        source.list(&mut collect).await.map_err(|error| error.message)?;
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(found)
+    }
+}
+
+impl View for Confirmed {
+    fn kind(&self, kind: &KindRef) -> Result<Arc<Kind>, Halt> {
+        self.cache.kind(kind)
+    }
+
+    fn find(&self, kind: &Arc<Kind>, query: &Query) -> Result<Vec<Arc<Stored>>, Halt> {
+        // Confirming that a whole cluster has no match would cost each request a full listing.
+        let is_narrow = query.name.is_some() || query.namespace.is_some();
+        let cached = self.cache.find(kind, query);
+        let is_in_doubt =
+            cached.as_ref().map_or_else(|halt| matches!(halt, Halt::Waiting(_)), |found| found.is_empty() && is_narrow);
+        if !is_in_doubt || rule::is_collection(&kind.api_version()) {
+            return cached;
+        }
+        let failed = |error| Diagnostic::general(format!("cannot list {}{query}: {error}", kind.plural)).into();
+        wait(self.deadline, self.list(kind, query)).map_err(failed)
+    }
+
+    /// What no watching rule keeps fresh is fetched for this request.
+    fn feed(&self, feed: &Feed) -> Result<Value, Halt> {
+        self.cache.feed(feed).or_else(|_| {
+            let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+            let first = async {
+                tokio::select! {
+                    Some(reading) = reports.recv() => reading.map(|reading: crate::endpoint::Reading| reading.value),
+                    () = self.outside.feed(feed.clone(), move |reading| drop(report.send(reading))) => Err("no answer".into()),
+                }
+            };
+            wait(self.deadline, first).map_err(|error| Diagnostic::general(format!("{feed}: {error}")).into())
+        })
+    }
+}

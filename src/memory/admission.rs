@@ -1,0 +1,154 @@
+//! Admission in memory: each write goes through the `admit` rules, as it would on its way into a cluster.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Memory;
+use crate::admission::{self, Admission, Verdict, World};
+use crate::endpoint::{Call, CallOutcome, Feed};
+use crate::engine::{ApiError, Cluster, Engine, Part, Request, Verb};
+use crate::eval::{Halt, Manifest, View};
+use crate::merge::merge_patch;
+use crate::object::{Holder, Instance, KindRef, Name, ObjectId, Query, Stored};
+use crate::rule::{self, Operation, Rule};
+use crate::schema::Kind;
+
+/// The in-memory cluster, behind its `admit` rules.
+pub(super) struct Door<'a> {
+    pub memory: &'a Arc<Memory>,
+    pub engine: &'a Engine,
+    pub admission: &'a Admission,
+}
+
+fn engine_user() -> Value {
+    json!({"username": "system:serviceaccount:kuberule:kuberule", "groups": ["system:serviceaccounts", "system:authenticated"]})
+}
+
+impl Door<'_> {
+    /// Changes `verb` as the rules ask.
+    pub fn admit(&self, kind: &Kind, name: &Name, verb: &mut Verb, user: &Value, is_side_effect: bool) -> Verdict {
+        if self.admission.gates().is_empty() {
+            return Verdict::default();
+        }
+        let (version, old) = {
+            let store = self.memory.store.lock();
+            (store.version, store.objects.get(&ObjectId::new(kind, name)).map(|object| Value::clone(object)))
+        };
+        let (operation, mut object, old) = match (&*verb, old) {
+            (Verb::Create(object), _) => (Operation::Create, object.clone(), None),
+            (Verb::Patch(Part::Object, patch), Some(old)) => {
+                let mut object = old.clone();
+                json_patch::merge(&mut object, patch);
+                (Operation::Update, object, Some(old))
+            }
+            (Verb::Delete(_), Some(old)) => (Operation::Delete, old.clone(), Some(old)),
+            _ => return Verdict::default(),
+        };
+        super::cluster::normalise(&mut object, kind);
+        let uid = uuid::Uuid::from_u64_pair(0, version).to_string();
+        let mut request =
+            admission::Request { uid, operation, object, old, user_info: user.clone(), dry_run: false, is_side_effect };
+        let verdict = self.admission.admit(&mut request, self);
+        match (verb, &request.old) {
+            _ if verdict.patch.is_empty() => {}
+            (Verb::Create(object), _) => *object = request.object,
+            (Verb::Patch(_, patch), Some(old)) => {
+                *patch = merge_patch(old, &request.object).unwrap_or_else(|| json!({}))
+            }
+            _ => {}
+        }
+        verdict
+    }
+
+    /// The write as the rules would have it, or their refusal. Warnings are kept.
+    pub fn admitted(
+        &self,
+        kind: &Kind,
+        name: &Name,
+        mut verb: Verb,
+        user: &Value,
+        is_side_effect: bool,
+    ) -> Result<Verb, ApiError> {
+        let verdict = self.admit(kind, name, &mut verb, user, is_side_effect);
+        self.memory.warnings.lock().extend(verdict.warnings);
+        if verdict.denials.is_empty() { Ok(verb) } else { Err(ApiError::new(403, verdict.denials.join("\n"))) }
+    }
+
+    fn write(&self, request: Request, is_side_effect: bool) -> BoxFuture<'_, Result<Bytes, ApiError>> {
+        match self.admitted(&request.kind, &request.name, request.verb, &engine_user(), is_side_effect) {
+            Ok(verb) => self.memory.send(Request { verb, ..request }),
+            Err(refusal) => std::future::ready(Err(refusal)).boxed(),
+        }
+    }
+}
+
+impl Cluster for Door<'_> {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, ApiError>> {
+        self.write(request, false)
+    }
+
+    fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome> {
+        self.memory.call(call)
+    }
+}
+
+impl World for Door<'_> {
+    fn instance(&self) -> &Instance {
+        &self.engine.settings().instance
+    }
+
+    fn now(&self) -> Timestamp {
+        self.engine.settings().now()
+    }
+
+    fn view(&self, rule: &Arc<Rule>, holder: &Holder) -> Arc<dyn View> {
+        Arc::new(Direct {
+            cache: self.engine.view(rule, holder),
+            memory: self.memory.clone(),
+            instance: self.instance().clone(),
+        })
+    }
+
+    fn create(&self, rule: &Rule, manifest: &Manifest) -> Result<(), String> {
+        let request = Request {
+            account: rule.account.clone(),
+            rule: rule.name.clone(),
+            kind: manifest.kind.clone(),
+            name: manifest.name.clone(),
+            verb: Verb::Create(manifest.created(self.instance())),
+        };
+        let reply = self.write(request, true).now_or_never().and_then(Result::err);
+        reply.filter(|error| error.code != 409).map_or(Ok(()), |error| Err(error.message))
+    }
+}
+
+/// Reads the store itself, which the engine's cache only follows between writes.
+struct Direct {
+    cache: Arc<dyn View>,
+    memory: Arc<Memory>,
+    instance: Instance,
+}
+
+impl View for Direct {
+    fn kind(&self, kind: &KindRef) -> Result<Arc<Kind>, Halt> {
+        self.cache.kind(kind)
+    }
+
+    fn find(&self, kind: &Arc<Kind>, query: &Query) -> Result<Vec<Arc<Stored>>, Halt> {
+        if rule::is_collection(&kind.api_version()) {
+            return self.cache.find(kind, query);
+        }
+        let store = self.memory.store.lock();
+        let found = store.select(kind, query).filter_map(|object| Stored::whole(kind, object, &self.instance).ok());
+        Ok(found.map(Arc::new).collect())
+    }
+
+    fn feed(&self, feed: &Feed) -> Result<Value, Halt> {
+        self.cache.feed(feed)
+    }
+}
