@@ -29,7 +29,7 @@ actions:
       spec:
         configLabels: "{{ object.metadata.labels }}"
         fsType: "{{ object.fsType | default(omit) }}"
-        nfs: "{{ object.nfs | compact }}"
+        nfs: "{{ (object.nfs or {}) | compact }}"
         replicas: "{{ replicas | length }}"
         sizeBytes: "{{ object.sizeBytes | default(omit) }}"
       status:

@@ -34,6 +34,8 @@ pub struct Pace {
     pub every: Duration,
     /// The most that is added to `every` at random.
     pub jitter: Duration,
+    /// The least pause after a 429.
+    pub backoff: Duration,
     pub timeout: Duration,
 }
 
@@ -72,6 +74,7 @@ impl fmt::Display for Feed {
 pub struct FeedTemplate {
     target: TargetTemplate,
     initial_delay: Setting<Span>,
+    backoff: Setting<Span>,
     every: Setting<Period>,
     jitter: Setting<Share>,
     timeout: Setting<Period>,
@@ -111,6 +114,7 @@ impl FeedTemplate {
         Ok(Self {
             target: TargetTemplate::compile(lookup, &name, endpoints, &mut reader)?,
             initial_delay: reader.setting(lookup, "initialDelay")?,
+            backoff: reader.setting(lookup, "backoff")?,
             every: reader.setting(lookup, "every")?,
             jitter: reader.setting(lookup, "jitter")?,
             timeout: reader.setting(lookup, "timeout")?,
@@ -137,6 +141,7 @@ impl FeedTemplate {
         let share = self.jitter.get(context)?.map_or(0.2, |Share(share)| share);
         let pace = Pace {
             initial_delay: self.initial_delay.get(context)?.unwrap_or_default().0,
+            backoff: self.backoff.get(context)?.unwrap_or_default().0,
             every,
             jitter: Duration::try_from_secs_f64(every.as_secs_f64() * share).unwrap_or_default(),
             timeout: self.timeout.get(context)?.map_or(target.limits().timeout, |Period(timeout)| timeout),

@@ -33,7 +33,7 @@ pub enum Answer {
 }
 
 impl Probe {
-    pub fn ignores(&self, status: u16) -> bool {
+    fn ignores(&self, status: u16) -> bool {
         self.ignore.contains(&status)
     }
 

@@ -168,6 +168,8 @@ pub struct ProbeSpec {
     /// The largest share added to the pause at random. Default: 0.2.
     pub jitter: Optional<f64>,
     pub initial_delay: Optional<Span>,
+    /// The least pause after a 429.
+    pub backoff: Optional<Span>,
     pub timeout: Optional<Span>,
     /// Default: 1.
     pub success_threshold: Optional<u16>,
@@ -197,6 +199,8 @@ pub struct RemoteSpec {
     pub every: Optional<Span>,
     pub jitter: Optional<f64>,
     pub initial_delay: Optional<Span>,
+    /// The least pause after a 429.
+    pub backoff: Optional<Span>,
     pub timeout: Optional<Span>,
     /// Adds the time of the listing to each object as `readAt`.
     pub read_at: Optional<bool>,

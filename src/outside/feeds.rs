@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -12,7 +13,7 @@ use super::failure::Failure;
 use super::line::Line;
 use super::polls::Budget;
 use super::wire::{Body, Bounds, Wire};
-use crate::endpoint::{Answer, Feed, Probe, Question, Reading, Remote, Request, Streak};
+use crate::endpoint::{Answer, Feed, Pace, Probe, Question, Reading, Remote, Reply, Request, Streak};
 
 const LARGEST_PROBE_BODY: usize = 64 << 10;
 
@@ -21,8 +22,7 @@ const ROUNDS_PER_READ: u8 = 10;
 
 pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Reading, String>)) {
     let pace = feed.pace();
-    let mut rounds =
-        Rounds { line, timeout: pace.timeout, streak: Streak::default(), wire: None, listing: None, pause: None };
+    let mut rounds = Rounds { line, pace, streak: Streak::default(), wire: None, listing: None, pause: None };
     let mut last: Option<Result<Reading, String>> = None;
     sleep(pace.initial_delay).await;
     loop {
@@ -56,19 +56,19 @@ pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Read
 /// What one round leaves for the next.
 struct Rounds {
     line: Arc<Line>,
-    timeout: Duration,
+    pace: Pace,
     streak: Streak,
     /// With the rounds that it has served.
     wire: Option<(Arc<Wire>, u8)>,
     /// The first page of a remote list, once discovery has found it.
     listing: Option<Request>,
-    /// What the server asked for with `Retry-After`.
+    /// How long a server that throttles is left alone.
     pause: Option<Duration>,
 }
 
 impl Rounds {
     async fn probe(&mut self, probe: &Probe) -> Result<Option<Value>, Failure> {
-        let bounds = Bounds { timeout: self.timeout, body: Body::Optional(LARGEST_PROBE_BODY) };
+        let bounds = Bounds { timeout: self.pace.timeout, body: Body::Optional(LARGEST_PROBE_BODY) };
         let wire = self.wire().await?;
         let result = self.line.send(&wire, &probe.request, bounds).await;
         let is_accepted = result.as_ref().is_ok_and(|reply| probe.accepts(reply.status.as_u16()));
@@ -80,12 +80,17 @@ impl Rounds {
             Err(failure @ Failure::Setup(_)) => return Err(failure),
             Err(failure) => Answer::Silence { error: failure.to_string() },
             Ok(reply) => {
-                let status = reply.status.as_u16();
-                self.pause = reply.retry_after(Timestamp::now()).filter(|_| probe.ignores(status));
-                Answer::Reply { status, body: reply.content() }
+                self.heed(&reply);
+                Answer::Reply { status: reply.status.as_u16(), body: reply.content() }
             }
         };
         Ok(self.streak.count(probe, &answer))
+    }
+
+    fn heed(&mut self, reply: &Reply) {
+        if reply.status == StatusCode::TOO_MANY_REQUESTS {
+            self.pause = reply.retry_after(Timestamp::now()).max(Some(self.pace.backoff));
+        }
     }
 
     async fn wire(&mut self) -> Result<Arc<Wire>, Failure> {
@@ -136,8 +141,8 @@ impl Rounds {
     }
 
     async fn get(&mut self, wire: &Wire, request: &Request, budget: &Budget) -> Result<Value, Failure> {
-        let reply = self.line.send(wire, request, Bounds { timeout: self.timeout, ..self.line.bounds() }).await?;
-        self.pause = reply.retry_after(Timestamp::now());
+        let reply = self.line.send(wire, request, Bounds { timeout: self.pace.timeout, ..self.line.bounds() }).await?;
+        self.heed(&reply);
         budget.spend(&reply)?;
         reply.json().map_err(Failure::Reply)
     }

@@ -41,6 +41,21 @@ fn throttling_neither_breaks_nor_extends_a_streak() {
 }
 
 #[test]
+fn a_throttled_probe_leaves_the_server_alone() {
+    let server = HttpServer::start(|asked| match &*asked.path {
+        "/told" => Answer::new(429, "").with("retry-after", 600),
+        "/untold" => Answer::new(429, ""),
+        _ => Answer::new(200, ""),
+    });
+    let rig = Rig::new(&server, "");
+    let _told = rig.feed("{probe: api, path: /told, every: 10ms}");
+    let untold = rig.feed("{probe: api, path: /untold, every: 10ms, backoff: 1h, ignore: []}");
+    assert_eq!(untold.until(|_| true).value["status"], 429);
+    rig.feed(PROBE).until(|reading| reading.value["streak"] == 10);
+    assert_eq!([server.count("GET /told"), server.count("GET /untold")], [1, 1]);
+}
+
+#[test]
 fn a_hung_probe_delays_no_other_and_times_out() {
     let server = HttpServer::start(|asked| if asked.path == "/hang" { Answer::hang() } else { Answer::new(200, "") });
     let rig = Rig::new(&server, "concurrency: 1");
