@@ -51,6 +51,7 @@ impl State {
         if was_matched && memo.uid.is_empty() {
             memo.clocks = Clocks::at_rest();
         }
+        memo.clocks.is_settled &= !self.edited.remove(&holder);
         if self.due.remove(&holder) {
             (memo.is_due, memo.sent) = (true, Default::default());
         }

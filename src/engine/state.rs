@@ -48,6 +48,8 @@ pub struct State {
     pub parked: HashSet<Holder>,
     /// Holders whose scheduled time has come, and that have not started on it.
     pub due: HashSet<Holder>,
+    /// Holders whose rule has changed, so that a `held` condition may have been true for longer than they know.
+    pub edited: HashSet<Holder>,
     /// The writes under way, with their depth. A watch can report one before its reply arrives.
     pub writing: HashMap<(TableId, Name), u32>,
     pub orders: Vec<Order>,
@@ -129,6 +131,7 @@ impl State {
             memos: HashMap::new(),
             parked: HashSet::new(),
             due: HashSet::new(),
+            edited: HashSet::new(),
             writing: HashMap::new(),
             orders: Vec::new(),
             revision: 0,
@@ -156,6 +159,7 @@ impl State {
                     if rule.is_serial() { 1 } else { rule.workers.unwrap_or(self.settings.rule_workers) };
                 lane.next_scheduled = rule.schedule.as_ref().and_then(|schedule| schedule.next_after(now));
                 lane.consent.revoke();
+                self.edited.extend(lane.matched.iter().filter(|_| !rule.facts.clocks.is_empty()).cloned());
                 changed.push(rule.name.clone());
             }
             lane.rule = rule.clone();

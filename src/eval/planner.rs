@@ -34,7 +34,7 @@ pub fn plan(run: Arc<Run>) -> (Plan, bool) {
     let halt = planner.rule().err();
     let mut notes = std::mem::take(&mut *run.notes.lock());
     let earlier = &run.input.clocks;
-    notes.clocks.is_settled = earlier.is_settled || halt.is_none();
+    notes.clocks.is_settled = earlier.is_settled || ((halt.is_none() || notes.takes_back) && !notes.is_provisional);
     // A condition that was not reached has not been seen to fail.
     for (key, clock) in earlier.running.iter().filter(|(key, _)| halt.is_some() && !notes.stopped_clocks.contains(*key))
     {

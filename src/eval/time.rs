@@ -9,13 +9,16 @@ use minijinja::{
 };
 
 use super::Run;
-use crate::filters::{duration, timestamp};
+use crate::{
+    filters::{duration, timestamp},
+    template::PLACE,
+};
 
 /// Since when each `held` condition of one holder has been true.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Clocks {
-    /// Whether an evaluation has run to its end since the engine started.
-    pub(super) is_settled: bool,
+    /// Whether an evaluation has had the last word since the engine started or the rule changed.
+    pub is_settled: bool,
     pub(super) running: BTreeMap<String, Clock>,
 }
 
@@ -46,7 +49,7 @@ impl Run {
         Some(Value::from_object(TimeFunction { run, call }))
     }
 
-    fn now(&self, _: &State, arguments: &[Value]) -> Result<Value, Error> {
+    fn now(&self, arguments: &[Value]) -> Result<Value, Error> {
         let (options,): (Kwargs,) = from_args(arguments)?;
         let is_fresh = options.get::<Option<bool>>("fresh")?.unwrap_or_default();
         options.assert_all_used()?;
@@ -55,7 +58,7 @@ impl Run {
         Ok(now.unwrap_or(self.input.now).strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into())
     }
 
-    fn elapsed(&self, _: &State, arguments: &[Value]) -> Result<Value, Error> {
+    fn elapsed(&self, arguments: &[Value]) -> Result<Value, Error> {
         let (since, length): (Value, Option<Value>) = from_args(arguments)?;
         if since.is_undefined() || since.is_none() || since.as_str() == Some("") {
             return Ok(false.into());
@@ -64,12 +67,9 @@ impl Run {
         Ok(self.has_come(timestamp(&since)?.checked_add(length).ok()).into())
     }
 
-    fn held(&self, state: &State, arguments: &[Value]) -> Result<Value, Error> {
+    fn held(&self, arguments: &[Value]) -> Result<Value, Error> {
         let (condition, length, key, options): (Value, Value, Option<Value>, Kwargs) = from_args(arguments)?;
-        let key = key.or(options.get("key")?).unwrap_or_default();
-        options.assert_all_used()?;
-        let length = duration(&length)?;
-        let key = format!("{} {length:?} {key}", state.name());
+        let (key, length) = (clock_key(key, &options)?, duration(&length)?);
         if !condition.is_true() {
             self.notes.lock().stopped_clocks.insert(key);
             return Ok(false.into());
@@ -85,9 +85,9 @@ impl Run {
     }
 
     /// A clock that, once started, does not stop.
-    fn was(&self, state: &State, arguments: &[Value]) -> Result<Value, Error> {
-        let (condition, key): (Value, Option<Value>) = from_args(arguments)?;
-        let key = format!("{} was {}", state.name(), key.unwrap_or_default());
+    fn was(&self, arguments: &[Value]) -> Result<Value, Error> {
+        let (condition, key, options): (Value, Option<Value>, Kwargs) = from_args(arguments)?;
+        let key = clock_key(key, &options)?;
         let started = condition.is_true().then_some(Clock { since: self.input.now, is_late: false });
         let clock = self.input.clocks.running.get(&key).copied().or(started);
         self.notes.lock().clocks.running.extend(clock.map(|clock| (key, clock)));
@@ -105,9 +105,15 @@ impl Run {
     }
 }
 
+fn clock_key(key: Option<Value>, options: &Kwargs) -> Result<String, Error> {
+    let (place, key) = (options.get::<Option<&str>>(PLACE)?, key.or(options.get("key")?));
+    options.assert_all_used()?;
+    Ok(format!("{} {}", place.unwrap_or_default(), key.unwrap_or_default()))
+}
+
 struct TimeFunction {
     run: Arc<Run>,
-    call: fn(&Run, &State, &[Value]) -> Result<Value, Error>,
+    call: fn(&Run, &[Value]) -> Result<Value, Error>,
 }
 
 impl minijinja::value::Object for TimeFunction {
@@ -115,8 +121,8 @@ impl minijinja::value::Object for TimeFunction {
         minijinja::value::ObjectRepr::Plain
     }
 
-    fn call(self: &Arc<Self>, state: &mut State<'_, '_>, arguments: &[Value]) -> Result<Value, Error> {
-        (self.call)(&self.run, state, arguments)
+    fn call(self: &Arc<Self>, _: &mut State<'_, '_>, arguments: &[Value]) -> Result<Value, Error> {
+        (self.call)(&self.run, arguments)
     }
 }
 

@@ -1,18 +1,19 @@
 //! The values that override a bundle's defaults.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::set;
-use crate::diagnostic::Diagnostic;
-use crate::yaml;
+use crate::diagnostic::{Diagnostic, Source};
+use crate::yaml::{self, Node};
 
 /// One map from `--values` files and then `--set` arguments; later ones win. Errors show none of the values.
 pub fn overrides(files: &[PathBuf], sets: &[String]) -> Result<Value, Diagnostic> {
     let mut values = Value::Object(Map::new());
     for path in files {
-        for document in yaml::read_nodes(&super::source(path)?).map_err(Diagnostic::hide_line)? {
+        for document in documents(&super::source(path)?).map_err(Diagnostic::hide_line)? {
             if !document.value().is_object() {
                 let message = format!("values must be a map, not {}", yaml::type_name(document.value()));
                 return Err(document.site().error(message).hide_line());
@@ -27,6 +28,27 @@ pub fn overrides(files: &[PathBuf], sets: &[String]) -> Result<Value, Diagnostic
         })?;
     }
     Ok(values)
+}
+
+/// A ConfigMap stands for the YAML and JSON files in it.
+fn documents(source: &Arc<Source>) -> Result<Vec<Node>, Diagnostic> {
+    let mut documents = Vec::new();
+    for document in yaml::read_nodes(source)? {
+        if document.value()["apiVersion"] != "v1" || document.value()["kind"] != "ConfigMap" {
+            documents.push(document);
+            continue;
+        }
+        let mut files = document.get("data").map(|data| data.entries()).unwrap_or_default();
+        files.retain(|(key, _)| [".yaml", ".yml", ".json"].iter().any(|ending| key.ends_with(ending)));
+        if files.is_empty() {
+            return Err(document.site().error("this ConfigMap has no key that ends in .yaml, .yml or .json"));
+        }
+        for (key, file) in files {
+            let text = file.value().as_str().unwrap_or_default();
+            documents.extend(yaml::read_nodes(&Source::new(format!("{}[{key}]", source.name), text))?);
+        }
+    }
+    Ok(documents)
 }
 
 /// Maps merge; anything else replaces the default.

@@ -79,7 +79,7 @@ pub(super) fn is_template(text: &str) -> bool {
 impl Body {
     pub(super) fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         match node.value() {
-            Value::String(name) if !is_template(name) => File::compile(node, compiler.templates).map(Self::File),
+            Value::String(name) if !is_template(name) => compiler.file(node).map(Self::File),
             Value::String(_) | Value::Object(_) | Value::Array(_) => {
                 Ok(Self::Inline(Tree::compile(node)?, node.clone()))
             }
@@ -135,6 +135,18 @@ impl Body {
 
 impl Action {
     pub(super) fn compile_all(list: &Node, compiler: &Compiler) -> Result<Vec<Self>, Diagnostic> {
+        if let Some(name) = list.value().as_str() {
+            let mut inner = compiler.clone();
+            let Some(at) = inner.shared_actions.iter().position(|(shared, _)| shared == name) else {
+                let error = list.site().error(format!("there are no shared actions `{name}`, or they name themselves"));
+                return Err(error.suggest(name, inner.shared_actions.iter().map(|(name, _)| name)));
+            };
+            let (_, list) = inner.shared_actions.remove(at);
+            return Self::compile_all(&list, &inner);
+        }
+        if !list.value().is_array() && !list.value().is_null() {
+            return Err(list.site().error("expected a list of actions, or the name of a shared one"));
+        }
         list.items().iter().map(|node| Self::compile(node, compiler)).collect()
     }
 
@@ -193,7 +205,7 @@ impl Action {
             id,
             verb,
             site: value.key_site(),
-            each: Each::compile(node)?,
+            each: Each::compile(node, compiler)?,
             definitions: Definitions::compile(std::slice::from_ref(node), compiler)?,
             condition: expression(node, "if")?,
             target: target.as_ref().map(Expression::compile).transpose()?,
@@ -236,13 +248,6 @@ impl Action {
             Effect::Apply(output) | Effect::Create(output) => Some(&output.body),
             Effect::Patch(body) | Effect::Edit(body) => Some(body),
             _ => None,
-        }
-    }
-
-    pub(super) fn file(&self) -> Option<&File> {
-        match self.body()? {
-            Body::File(file) => Some(file),
-            Body::Inline(..) => None,
         }
     }
 

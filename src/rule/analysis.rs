@@ -30,6 +30,8 @@ pub struct Facts {
     /// For a lookup or an action, the selectors from whose objects it computes a namespace.
     pub steering: HashMap<Id, BTreeSet<Id>>,
     pub actions: HashMap<Id, ActionFacts>,
+    /// The places that call `held` or `was`. A clock is known by its place, so to move one is to change the rule.
+    pub clocks: BTreeSet<String>,
 }
 
 #[derive(Debug, Default)]
@@ -191,6 +193,7 @@ impl Analysis<'_> {
     }
 
     fn resolve(&mut self, scope: &Scope, read: &Read) -> Outcome<(Flow, bool)> {
+        self.facts.clocks.extend(template::CLOCKS.contains(&read.variable.as_str()).then(|| read.site.to_string()));
         for scope in scope.chain() {
             if let Some(variable) = scope.variables.iter().find(|variable| variable.name == read.variable) {
                 return Ok((variable.flow.clone(), variable.settled));

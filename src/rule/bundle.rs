@@ -1,20 +1,21 @@
 //! Compiles the documents of one bundle.
 
-use std::{cell::Cell, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{Compiler, Definitions, Formula, Rule, expression, syntax};
+use super::{Compiler, Definitions, Rule, expression, syntax, values};
 use crate::{
     diagnostic::Diagnostic,
     endpoint::Endpoints,
     load::{self, Bundle},
     object::fingerprint,
-    template::{Read, Tree, is_builtin, to_template},
+    template::{Read, Tree, is_builtin, to_json, to_template},
     yaml::{self, Node},
 };
 
-const DOCUMENT_KEYS: [&str; 6] = ["rule", "values", "require", "shared", "account", "endpoint"];
+const VALUES_KEYS: [&str; 3] = ["values", "schema", "require"];
+const DOCUMENT_KEYS: [&str; 7] = ["rule", "values", "schema", "require", "shared", "account", "endpoint"];
 
 pub struct CompiledBundle {
     pub name: Arc<str>,
@@ -38,15 +39,26 @@ pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec
     let of = |keys: &'static [&str]| documents.iter().filter(|(key, _)| keys.contains(key)).map(|(_, node)| node);
 
     let mut values = json!({});
-    for defaults in all(of(&["values", "require"]).map(|node| node.parse::<syntax::ValuesSpec>()))? {
+    for defaults in all(of(&VALUES_KEYS).map(|node| node.parse::<syntax::ValuesSpec>()))? {
         load::overlay(&mut values, &json!(defaults.values.unwrap_or_default()));
     }
     if !overrides.is_null() {
         load::overlay(&mut values, overrides);
     }
     let constants = to_template(&json!({ "values": values }));
-    let requirements = of(&["values", "require"]).filter_map(|node| node.get("require")).flat_map(|list| list.items());
-    all(requirements.map(|requirement| require(&requirement, &constants)))?;
+    let no_endpoints = Endpoints::default();
+    let compiler = Compiler {
+        constants: constants.clone(),
+        templates: &bundle.templates,
+        endpoints: &no_endpoints,
+        shared_actions: Vec::new(),
+        next_id: Rc::default(),
+        files: Rc::default(),
+    };
+    let schemas = of(&VALUES_KEYS).filter_map(|node| node.get("schema"));
+    all::<()>(schemas.flat_map(|schema| values::misfits(&schema, &values)).map(Err))?;
+    let requirements = of(&VALUES_KEYS).filter_map(|node| node.get("require")).flat_map(|list| list.items());
+    all(requirements.map(|requirement| values::require(&requirement, &compiler)))?;
 
     let accounts = all(of(&["account"]).map(|node| account(node, &constants)))?;
     if let Some(second) = of(&["account"]).nth(1) {
@@ -56,32 +68,68 @@ pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec
     let mut endpoints = Endpoints::default();
     all(of(&["endpoint"]).map(|node| endpoints.add(node, &constants, account.as_deref())))?;
 
-    let compiler = Compiler { constants, templates: &bundle.templates, endpoints: &endpoints, next_id: Cell::new(0) };
     all(of(&["shared"]).map(|node| node.parse::<syntax::SharedDocument>()))?;
     let shared: Vec<Node> = of(&["shared"]).filter_map(|node| node.get("shared")).collect();
+    let shared_actions = shared_actions(&shared).map_err(|error| vec![error])?;
+    let compiler = Compiler { endpoints: &endpoints, shared_actions, ..compiler };
     let surroundings = Surroundings {
         name: bundle.name.as_str().into(),
+        shared: Definitions::compile(&shared, &compiler).map_err(|error| vec![error])?,
         digest: fingerprint(&(
-            &values,
             shared.iter().map(Node::value).collect::<Vec<_>>(),
+            compiler.files.take(),
             endpoints.digest(),
             &account,
         )),
-        shared: Definitions::compile(&shared, &compiler).map_err(|error| vec![error])?,
         account,
     };
-    let rules = all(of(&["rule"]).map(|node| {
-        let enabled = expression(node, "enabled")?.map_or(Ok(true), |enabled| {
-            only_values(enabled.reads(), &[])?;
-            enabled.test(&compiler.constants)
-        })?;
-        // A rule that is off may rest on values that are not set.
-        node.parse::<syntax::RuleSpec>()?;
-        enabled.then(|| Rule::compile(node, &compiler, &surroundings).map(Arc::new)).transpose()
-    }))?;
+    let rules = all(of(&["rule"]).map(|node| rules(node, &values, &compiler, &surroundings)))?;
     let rules: Vec<_> = rules.into_iter().flatten().collect();
     super::set::check_names(&rules).map_err(|error| vec![error])?;
     Ok(CompiledBundle { name: surroundings.name, account: surroundings.account, rules, endpoints })
+}
+
+/// The rules that a document makes: one, or one for each item of its `each`, less those that are not enabled.
+fn rules(
+    node: &Node,
+    values: &Value,
+    compiler: &Compiler,
+    bundle: &Surroundings,
+) -> Result<Vec<Arc<Rule>>, Diagnostic> {
+    let spec: syntax::RuleSpec = node.parse()?;
+    let with_item = |item: &minijinja::Value| {
+        let mut values = values.clone();
+        let item = to_json(item).map_err(|error| node.site().error(error.to_string()))?;
+        values[spec.item.as_deref().unwrap_or("item")] = item;
+        Ok(to_template(&json!({ "values": values })))
+    };
+    let contexts: Result<Vec<_>, Diagnostic> = match (node.get("each"), node.get("as")) {
+        (Some(each), _) => values::items(&each, compiler)?.iter().map(with_item).collect(),
+        (None, Some(name)) => Err(name.key_site().error("`as` needs an `each`")),
+        (None, None) => Ok(vec![compiler.constants.clone()]),
+    };
+    let enabled = expression(node, "enabled")?;
+    enabled.iter().try_for_each(|enabled| only_values(enabled.reads(), &[]))?;
+    let mut rules = Vec::new();
+    for constants in contexts? {
+        // A rule that is off may rest on values that are not set.
+        if enabled.as_ref().map_or(Ok(true), |enabled| enabled.test(&constants))? {
+            let compiler = Compiler { constants, files: Rc::default(), ..compiler.clone() };
+            rules.push(Rule::compile(node, &compiler, bundle)?.into());
+        }
+    }
+    Ok(rules)
+}
+
+fn shared_actions(shared: &[Node]) -> Result<Vec<(String, Node)>, Diagnostic> {
+    let mut lists: Vec<(String, Node)> = Vec::new();
+    for (name, list) in shared.iter().filter_map(|shared| shared.get("actions")).flat_map(|lists| lists.entries()) {
+        if let Some((_, first)) = lists.iter().find(|(other, _)| *other == name) {
+            return Err(list.key_site().error(format!("`{name}` is already defined at {}", first.key_site())));
+        }
+        lists.push((name, list));
+    }
+    Ok(lists)
 }
 
 /// Every value, or else every distinct error.
@@ -109,7 +157,7 @@ fn document_key(node: &Node) -> Result<&'static str, Diagnostic> {
     })
 }
 
-fn only_values(reads: &[Read], also: &[&str]) -> Result<(), Diagnostic> {
+pub(super) fn only_values(reads: &[Read], also: &[&str]) -> Result<(), Diagnostic> {
     let is_known = |read: &&Read| {
         read.variable == "values" || also.contains(&read.variable.as_str()) || is_builtin(&read.variable)
     };
@@ -130,31 +178,4 @@ fn account(node: &Node, constants: &minijinja::Value) -> Result<Arc<str>, Diagno
     is_valid
         .then(|| account.into())
         .ok_or_else(|| node.site().error("expected a ServiceAccount as `name` or `namespace/name`"))
-}
-
-fn require(requirement: &Node, constants: &minijinja::Value) -> Result<(), Diagnostic> {
-    let (Some(that), Some(message)) = (expression(requirement, "that")?, requirement.get("message")) else {
-        return Ok(());
-    };
-    let message = Tree::compile(&message)?;
-    only_values(that.reads(), &["item"])?;
-    let items = match requirement.get("each") {
-        Some(each) => {
-            let each = Formula::compile(&each)?;
-            only_values(each.reads(), &[])?;
-            each.items(constants)?
-        }
-        None => vec![minijinja::Value::UNDEFINED],
-    };
-    for item in items {
-        let context = minijinja::Value::from_pairs([
-            ("values", constants.get_attr("values").unwrap_or_default()),
-            ("item", item),
-        ]);
-        if !that.test(&context)? {
-            let message = message.render_text(&context, |text| text.to_owned())?;
-            return Err(that.site().error(format!("bad values: {message}")));
-        }
-    }
-    Ok(())
 }

@@ -6,7 +6,7 @@ use super::{Compiler, Selector, expression, syntax::LetSpec};
 use crate::{
     diagnostic::{Diagnostic, Site},
     endpoint::FeedTemplate,
-    template::{Expression, Read, Tree},
+    template::{Expression, File, Read, Tree, to_template},
     yaml::Node,
 };
 
@@ -42,19 +42,20 @@ pub struct Each {
     pub name: Arc<str>,
 }
 
-/// An expression, or a map or list of templates.
+/// An expression, a map or list of templates, or a template file, which gives the list of its documents.
 #[derive(Debug)]
 pub enum Formula {
     Expression(Expression),
     Tree(Tree),
+    File(File),
 }
 
 impl Formula {
-    pub fn compile(node: &Node) -> Result<Self, Diagnostic> {
-        if node.value().is_string() {
-            Expression::compile(node).map(Self::Expression)
-        } else {
-            Tree::compile(node).map(Self::Tree)
+    pub(super) fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        match node.value().as_str() {
+            Some(name) if name.ends_with(".j2") => compiler.file(node).map(Self::File),
+            Some(_) => Expression::compile(node).map(Self::Expression),
+            None => Tree::compile(node).map(Self::Tree),
         }
     }
 
@@ -62,6 +63,7 @@ impl Formula {
         match self {
             Self::Expression(expression) => expression.reads(),
             Self::Tree(tree) => tree.reads(),
+            Self::File(file) => file.reads(),
         }
     }
 
@@ -69,6 +71,7 @@ impl Formula {
         match self {
             Self::Expression(expression) => expression.site(),
             Self::Tree(tree) => tree.site(),
+            Self::File(file) => file.site(),
         }
     }
 
@@ -76,6 +79,7 @@ impl Formula {
         match self {
             Self::Expression(expression) => expression.eval(context),
             Self::Tree(tree) => tree.eval(context),
+            Self::File(file) => Ok(to_template(&file.render(context)?.into())),
         }
     }
 
@@ -114,14 +118,14 @@ fn check_name(name: &str, site: &Site) -> Result<(), Diagnostic> {
 
 impl Each {
     /// From the `each` and `as` keys of `node`.
-    pub(super) fn compile(node: &Node) -> Result<Option<Self>, Diagnostic> {
+    pub(super) fn compile(node: &Node, compiler: &Compiler) -> Result<Option<Self>, Diagnostic> {
         let name = node.get("as");
         let Some(items) = node.get("each") else {
             return name.map_or(Ok(None), |name| Err(name.key_site().error("`as` needs an `each`")));
         };
         let text = name.as_ref().and_then(|name| name.value().as_str()).unwrap_or("item");
         check_name(text, &name.as_ref().unwrap_or(&items).site())?;
-        Ok(Some(Self { items: Formula::compile(&items)?, name: text.into() }))
+        Ok(Some(Self { items: Formula::compile(&items, compiler)?, name: text.into() }))
     }
 }
 
@@ -161,7 +165,7 @@ impl Definitions {
 impl Let {
     fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         if !node.value().is_object() {
-            let cases = vec![(None, Formula::compile(node)?)];
+            let cases = vec![(None, Formula::compile(node, compiler)?)];
             return Ok(Self { parameters: None, each: None, definitions: Arc::default(), condition: None, cases });
         }
         let spec: LetSpec = node.parse().map_err(|error| match error.help_text() {
@@ -170,21 +174,24 @@ impl Let {
         })?;
         spec.args.iter().flatten().try_for_each(|name| check_name(name, &node.site()))?;
         let case = |case: &Node| {
-            Ok((expression(case, "if")?, Formula::compile(&case.get("value").unwrap_or_else(|| case.clone()))?))
+            Ok((
+                expression(case, "if")?,
+                Formula::compile(&case.get("value").unwrap_or_else(|| case.clone()), compiler)?,
+            ))
         };
         let cases = match (node.get("value"), node.get("cases")) {
             (Some(_), Some(cases)) => return Err(cases.key_site().error("give `value` or `cases`, not both")),
             (None, None) if spec.each.is_none() => {
                 return Err(node.site().error("a let needs a `value`, `cases` or `each`"));
             }
-            (Some(value), _) => vec![(None, Formula::compile(&value)?)],
+            (Some(value), _) => vec![(None, Formula::compile(&value, compiler)?)],
             (_, cases) => {
                 cases.iter().flat_map(Node::items).map(|node| case(&node)).collect::<Result<_, Diagnostic>>()?
             }
         };
         Ok(Self {
             parameters: spec.args,
-            each: Each::compile(node)?,
+            each: Each::compile(node, compiler)?,
             definitions: Definitions::compile(std::slice::from_ref(node), compiler)?,
             condition: expression(node, "if")?,
             cases,

@@ -9,8 +9,14 @@ mod output;
 mod selector;
 mod set;
 pub mod syntax;
+mod values;
 
-use std::{cell::Cell, collections::BTreeSet, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    sync::Arc,
+};
 
 pub use action::{Action, Body, Effect};
 pub use analysis::{ActionFacts, Facts, Reads};
@@ -29,7 +35,7 @@ use crate::{
     endpoint::Endpoints,
     load::TemplateFiles,
     object::{fingerprint, is_dns_label},
-    template::{Expression, Tree},
+    template::{Expression, File, Tree, to_json},
     yaml::Node,
 };
 
@@ -80,17 +86,30 @@ impl Schedule {
 }
 
 /// What the parts of one bundle are compiled against.
+#[derive(Clone)]
 struct Compiler<'a> {
     /// A template context that has `values` and nothing else.
     constants: minijinja::Value,
     templates: &'a TemplateFiles,
     endpoints: &'a Endpoints,
-    next_id: Cell<Id>,
+    /// The lists of actions that rules may name. One that is being compiled is left out, so none can hold itself.
+    shared_actions: Vec<(String, Node)>,
+    next_id: Rc<Cell<Id>>,
+    /// The digests of the template files that it has compiled.
+    files: Rc<RefCell<Vec<String>>>,
 }
 
 impl Compiler<'_> {
     fn id(&self) -> Id {
         self.next_id.replace(self.next_id.get() + 1)
+    }
+
+    fn values(&self) -> minijinja::Value {
+        self.constants.get_attr("values").unwrap_or_default()
+    }
+
+    fn file(&self, name: &Node) -> Result<File, Diagnostic> {
+        File::compile(name, self.templates).inspect(|file| self.files.borrow_mut().push(file.digest().into()))
     }
 
     /// Compiles a value, and works it out now if it reads nothing but `values`.
@@ -121,7 +140,9 @@ impl Rule {
     fn compile(node: &Node, compiler: &Compiler, bundle: &bundle::Surroundings) -> Result<Self, Diagnostic> {
         let spec: syntax::RuleSpec = node.parse()?;
         let at = |key: &str| node.get(key).map_or_else(|| node.site(), |value| value.key_site());
-        if !is_dns_label(&spec.rule) {
+        let name = node.get("rule").map(|name| compiler.constant(&name)).transpose()?;
+        let name = name.as_ref().and_then(scalar_text).unwrap_or_default();
+        if !is_dns_label(&name) {
             return Err(at("rule").error("a rule's name is at most 63 lower-case letters, digits and inner dashes"));
         }
         let only_with_watch = ["onDelete", "condition"].into_iter().filter(|_| spec.watch.is_none());
@@ -141,7 +162,7 @@ impl Rule {
         let actions = |key| node.get(key).map_or(Ok(Vec::new()), |node| Action::compile_all(&node, compiler));
 
         let mut rule = Self {
-            name: spec.rule.into(),
+            name: name.into(),
             description: spec.description,
             bundle: bundle.name.clone(),
             site: at("rule"),
@@ -155,7 +176,7 @@ impl Rule {
                 failure_policy: admit.failure_policy,
             }),
             subject: subject.map(Arc::new),
-            values: compiler.constants.get_attr("values").unwrap_or_default(),
+            values: compiler.values(),
             shared: bundle.shared.clone(),
             definitions: Definitions::compile(std::slice::from_ref(node), compiler)?,
             when: expression(node, "when")?,
@@ -170,8 +191,8 @@ impl Rule {
         rule.check_actions()?;
         rule.facts = analysis::analyse(&rule)?;
         rule.needs = needs::of(&rule);
-        let files: Vec<_> = rule.all_actions().filter_map(|action| action.file()).map(|file| file.digest()).collect();
-        rule.digest = fingerprint(&(node.value(), &bundle.digest, files));
+        let (values, files) = (to_json(&rule.values).ok(), compiler.files.take());
+        rule.digest = fingerprint(&(node.value(), &bundle.digest, values, files, &rule.facts.clocks));
         Ok(rule)
     }
 

@@ -15,7 +15,6 @@ use crate::endpoint::{CallSpec, EndpointSpec, FeedSpec};
 
 type Raw = Option<IgnoredAny>;
 type RawMap = Option<BTreeMap<String, IgnoredAny>>;
-type RawList = Option<Vec<IgnoredAny>>;
 
 /// One document of a rule file.
 #[derive(JsonSchema)]
@@ -51,6 +50,12 @@ pub struct RuleSpec {
     /// The rule's name: a DNS label, unique in the instance.
     pub rule: String,
     pub description: Option<String>,
+    /// An expression over `values`, or a template file. Each item makes a rule, which sees it as `values.item`.
+    #[schemars(with = "Option<Templated<Vec<Value>>>")]
+    pub each: Raw,
+    /// The item's key in `values`. Defaults to `item`.
+    #[serde(rename = "as")]
+    pub item: Option<String>,
     /// The rule runs for each match, bound to `object`.
     #[schemars(with = "Option<SelectorSpec>")]
     pub watch: Raw,
@@ -71,11 +76,11 @@ pub struct RuleSpec {
     pub enabled: Raw,
     /// A cron expression, in UTC. One-way actions run at these times only.
     pub schedule: Option<String>,
-    #[schemars(with = "Option<Vec<ActionSpec>>")]
-    pub actions: RawList,
+    #[schemars(with = "Option<Templated<Vec<ActionSpec>>>")]
+    pub actions: Raw,
     /// Actions that run before `object` goes.
-    #[schemars(with = "Option<Vec<ActionSpec>>")]
-    pub on_delete: RawList,
+    #[schemars(with = "Option<Templated<Vec<ActionSpec>>>")]
+    pub on_delete: Raw,
     /// A condition type that the engine keeps in `object`'s status from the outcome.
     pub condition: Option<String>,
     #[schemars(with = "Option<Templated<Mode>>")]
@@ -252,9 +257,9 @@ pub struct ActionSpec {
     pub deny: Option<String>,
     /// Warns at admission; elsewhere logs.
     pub warn: Option<String>,
-    /// A group.
-    #[schemars(with = "Option<Vec<ActionSpec>>")]
-    pub actions: RawList,
+    /// A group, or the name of a shared list of actions.
+    #[schemars(with = "Option<Templated<Vec<ActionSpec>>>")]
+    pub actions: Raw,
 
     #[serde(rename = "if")]
     #[schemars(with = "Option<Expression>")]
@@ -319,9 +324,52 @@ pub struct EventSpec {
 pub struct ValuesSpec {
     /// The bundle's defaults, which `--values` and `--set` override.
     pub values: Option<BTreeMap<String, Value>>,
+    /// The shape of the values.
+    pub schema: Option<SchemaSpec>,
     /// What the values must satisfy.
     #[serde(default)]
     pub require: Vec<RequirementSpec>,
+}
+
+/// A part of JSON Schema. Below the top level, a map with `properties` refuses other keys.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SchemaSpec {
+    #[serde(rename = "type")]
+    pub kind: Option<ValueType>,
+    #[serde(default)]
+    pub properties: BTreeMap<String, SchemaSpec>,
+    pub additional_properties: Option<Box<SchemaSpec>>,
+    /// Keys that may not be missing, `null` or `""`.
+    #[serde(default)]
+    pub required: Vec<String>,
+    pub items: Option<Box<SchemaSpec>>,
+    #[serde(default)]
+    pub min_items: usize,
+    pub minimum: Option<f64>,
+    pub maximum: Option<f64>,
+    #[serde(default, rename = "enum")]
+    pub choices: Vec<Value>,
+    pub pattern: Option<String>,
+    pub format: Option<Format>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ValueType {
+    String,
+    Integer,
+    Number,
+    Boolean,
+    Array,
+    Object,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Duration,
+    Selector,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -345,6 +393,9 @@ pub struct SharedDocument {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SharedSpec {
+    /// Lists of actions, which `actions: NAME` stands for.
+    #[schemars(with = "Option<BTreeMap<String, Vec<ActionSpec>>>")]
+    pub actions: RawMap,
     #[schemars(with = "Option<BTreeMap<String, LookupSpec>>")]
     pub lookup: RawMap,
     #[serde(rename = "let")]

@@ -46,3 +46,7 @@ mod limit {
     pub const OPERATORS: usize = 250;
     pub const INCLUDE_DEPTH: usize = 16;
 }
+
+/// The functions that keep state for each place that calls them. They are given it as the keyword argument [`PLACE`].
+pub const CLOCKS: [&str; 2] = ["held", "was"];
+pub const PLACE: &str = "_place";

@@ -8,6 +8,7 @@ use crate::diagnostic::Diagnostic;
 use crate::template::environment::Applied;
 use crate::template::marks::CAPTURED;
 use crate::template::reads::Read;
+use crate::template::{CLOCKS, PLACE};
 use crate::units::jsonpath::JsonPath;
 
 /// Holds the output of the block that a filter applies to.
@@ -239,7 +240,12 @@ impl Rewriter<'_, '_> {
             }
             other => (self.base(other, Flow::Used, &[])?, false),
         };
-        Ok(format!("{callee}({})", self.arguments(&call.args, if is_macro { Flow::Kept } else { Flow::Used })?))
+        let mut arguments = self.arguments(&call.args, if is_macro { Flow::Kept } else { Flow::Used })?;
+        if CLOCKS.contains(&callee.as_str()) && !is_macro && !arguments.is_empty() {
+            let place = self.origin.site(call.expr.span().start_offset as usize);
+            arguments += &format!(", {PLACE}={}", quote(&place.to_string()));
+        }
+        Ok(format!("{callee}({arguments})"))
     }
 
     fn result(&mut self, call: &ast::Call, flow: Flow) -> Term {
