@@ -17,6 +17,7 @@ pub mod memory;
 pub mod merge;
 pub mod object;
 pub mod outside;
+pub mod package;
 pub mod process;
 pub mod reload;
 pub mod rule;

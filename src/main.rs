@@ -1,3 +1,12 @@
+use include_dir::include_dir;
+use kuberule::package::shipped::Shipped;
+
+/// Built in here, so that editing a bundle does not rebuild the library.
+static SHIPPED: Shipped = Shipped {
+    rules: include_dir!("$CARGO_MANIFEST_DIR/rules"),
+    templates: include_dir!("$CARGO_MANIFEST_DIR/templates"),
+};
+
 fn main() -> std::process::ExitCode {
-    kuberule::cli::main(std::env::args_os())
+    kuberule::cli::main(std::env::args_os(), &SHIPPED)
 }

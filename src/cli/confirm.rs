@@ -28,11 +28,7 @@ impl Confirm {
     pub async fn run(self) -> Result<ExitCode, Error> {
         let (clients, rule) = (self.connection.connect().await?, &self.rule);
         let name = state::name(clients.namespace(), &self.instance.instance);
-        let missing = || {
-            Diagnostic::general(format!("there is no ConfigMap {name}"))
-                .help("give the engine's --namespace and --instance")
-        };
-        let statuses = state::statuses(&api::get(&clients.own(), &state::kind(), &name).await?.ok_or_else(missing)?);
+        let statuses = state::statuses(&self.instance.state(&clients).await?);
         let count = statuses.get(rule.as_str()).map_or(0, |status| status.held_back);
         if count == 0 {
             let holding = statuses.iter().filter(|(_, status)| status.held_back > 0).map(|(rule, _)| rule);

@@ -3,17 +3,27 @@
 mod check;
 mod confirm;
 mod error;
+mod init;
+mod package;
 mod print;
+mod release;
 mod render;
 mod rules;
 mod run;
+mod status;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 pub use error::Error;
 
-use crate::{object::Instance, process::logging::LogOptions};
+use crate::{
+    diagnostic::Diagnostic,
+    live::{api, state},
+    object::Instance,
+    package::shipped::Shipped,
+    process::{client::Clients, logging::LogOptions},
+};
 
 /// Deep enough for the limits on nesting in templates and lets.
 const STACK_BYTES: usize = 16 << 20;
@@ -39,6 +49,16 @@ enum Command {
     Check(check::Check),
     /// Let a rule take back the objects that it is holding back
     Confirm(confirm::Confirm),
+    /// Show how the rules of a running engine are doing
+    Status(status::Status),
+    /// Print the least RBAC that the rules need
+    Rbac(package::Package),
+    /// Print bundles as ConfigMaps, with the RBAC that they need
+    Pack(package::Package),
+    /// Write a starter bundle with a scenario, or any shipped bundle
+    Init(init::Init),
+    /// Remove the finalizers of an instance that has been uninstalled
+    Release(release::Release),
 }
 
 #[derive(Clone, clap::Args)]
@@ -48,26 +68,41 @@ struct InstanceArg {
     instance: Instance,
 }
 
+impl InstanceArg {
+    /// The ConfigMap in which the instance keeps its state.
+    async fn state(&self, clients: &Clients) -> Result<serde_json::Value, Error> {
+        let name = state::name(clients.namespace(), &self.instance);
+        let missing = Diagnostic::general(format!("there is no ConfigMap {name}"));
+        let stored = api::get(&clients.own(), &state::kind(), &name).await?;
+        Ok(stored.ok_or_else(|| missing.help("give the engine's --namespace and --instance"))?)
+    }
+}
+
 /// One thread does all the work of the controller, which spares it the cost of handing work between threads.
 fn block_on<T>(task: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task)
 }
 
 impl Cli {
-    fn run(self) -> Result<ExitCode, Error> {
+    fn run(self, shipped: &Shipped) -> Result<ExitCode, Error> {
         let _log = self.log.init().map_err(Error::other)?;
         match self.command {
             Command::Run(run) => block_on(run.run()),
             Command::Render(render) => render.run(),
             Command::Check(check) => check.run(),
             Command::Confirm(confirm) => block_on(confirm.run()),
+            Command::Status(status) => block_on(status.run()),
+            Command::Rbac(package) => package.rbac(),
+            Command::Pack(package) => package.pack(),
+            Command::Init(init) => init.run(shipped),
+            Command::Release(release) => block_on(release.run()),
         }
     }
 }
 
-pub fn main(arguments: impl IntoIterator<Item = std::ffi::OsString>) -> ExitCode {
+pub fn main(arguments: impl IntoIterator<Item = std::ffi::OsString>, shipped: &'static Shipped) -> ExitCode {
     let cli = Cli::parse_from(arguments);
-    let thread = std::thread::Builder::new().name("kuberule".into()).stack_size(STACK_BYTES).spawn(|| cli.run());
+    let thread = std::thread::Builder::new().name("kuberule".into()).stack_size(STACK_BYTES).spawn(|| cli.run(shipped));
     match thread.map(std::thread::JoinHandle::join) {
         Ok(Ok(result)) => result.unwrap_or_else(Error::report),
         Ok(Err(panic)) => std::panic::resume_unwind(panic),

@@ -1,26 +1,39 @@
 //! `kuberule run`
 
-use std::{collections::HashMap, io::Write as _, process::ExitCode, sync::Arc};
+use std::{
+    io::Write as _,
+    net::SocketAddr,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use super::{Error, InstanceArg, print::Secrecy, rules::RuleArgs};
 use crate::{
     engine::{DryRun, Rehearsal, Settings, Write},
-    live::{self, Bundles, Controller},
-    load,
-    object::fingerprint,
-    process::{client::Connection, leadership::Leadership, signals},
-    reload::{self, Changes},
-    rule, yaml,
+    live::{self, ConfigMapOptions, Controller, Loader, Metrics},
+    process::{client::Connection, health::Health, lease::ElectionOptions, signals},
+    reload, yaml,
 };
 
 #[derive(clap::Args)]
+#[command(mut_arg("paths", |paths| paths.required(false).required_unless_present("configmaps")))]
 pub struct Run {
     #[command(flatten)]
     rules: RuleArgs,
 
+    #[command(flatten)]
+    config_maps: ConfigMapOptions,
+
     /// Print each write to stdout, and make none
     #[arg(long, env = "KUBERULE_DRY_RUN")]
     dry_run: bool,
+
+    /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
+    #[arg(long, env = "KUBERULE_METRICS_ADDR", value_name = "IP:PORT")]
+    metrics_addr: Option<SocketAddr>,
 
     #[command(flatten)]
     secrecy: Secrecy,
@@ -33,23 +46,19 @@ pub struct Run {
 
     #[command(flatten)]
     connection: Connection,
+
+    #[command(flatten)]
+    election: ElectionOptions,
 }
 
 impl Run {
     pub async fn run(self) -> Result<ExitCode, Error> {
         let stop = signals::termination()?;
         tokio::pin!(stop);
-        let mut files = Files {
-            args: &self.rules,
-            changes: reload::watch(&self.rules.files()).map_err(Error::other)?,
-            digests: HashMap::new(),
-        };
-        let mut bundles = Bundles::default();
-        files.offer_changed(&mut bundles);
-        let (rules, refused) = bundles.settle();
-        if !refused.is_empty() {
-            return Err(refused.into_values().flatten().collect::<Vec<_>>().into());
-        }
+        self.election.check().map_err(Error::other)?;
+        let changes = reload::watch(&self.rules.files()).map_err(Error::other)?;
+        let loader = Loader::new(self.rules.paths.clone(), || self.rules.overrides(), self.config_maps)?;
+        let health = Health::serve(self.metrics_addr).await.map_err(Error::other)?;
         let clients = tokio::select! {
             clients = self.connection.connect_patiently() => clients?,
             () = &mut stop => return Ok(ExitCode::SUCCESS),
@@ -61,57 +70,25 @@ impl Run {
             trim: !self.dry_run,
             ..Settings::default()
         };
-        let controller = Controller::new(&clients, Leadership::always(), settings, self.controller.clone());
-        tracing::info!("loaded {} rules", rules.rules().count());
-        controller.set_rules(rules);
-        let reload = async {
-            loop {
-                files.changes.next().await;
-                if files.offer_changed(&mut bundles) {
-                    let (rules, refused) = bundles.settle();
-                    for (source, error) in
-                        refused.iter().flat_map(|(source, errors)| errors.iter().map(move |error| (source, error)))
-                    {
-                        tracing::error!("{error}; the last good version of {source} keeps running");
-                    }
-                    tracing::info!("reloaded: {} rules", rules.rules().count());
-                    controller.set_rules(rules);
-                }
-            }
+        // A dry run that took the Lease would stop the engine that it rehearses for.
+        let options = ElectionOptions { leader_elect: self.election.leader_elect && !self.dry_run, ..self.election };
+        let election = options.start(&clients, self.instance.instance.name());
+        let controller = Controller::new(&clients, election.leadership(), settings, self.controller.clone());
+
+        // Every replica reloads at the same moment, so a reload must not take one out of service.
+        let is_ready = Arc::new(AtomicBool::new(false));
+        let ready = is_ready.clone();
+        health.report(move || ready.load(Ordering::Relaxed), Metrics(controller.clone()));
+        let get_ready = async {
+            controller.until_started().await;
+            is_ready.store(true, Ordering::Relaxed);
         };
         tokio::select! {
-            () = controller.run(stop) => Ok(ExitCode::SUCCESS),
-            () = reload => Ok(ExitCode::SUCCESS),
+            () = controller.run(stop) => {}
+            _ = futures::future::join(loader.run(&controller, changes), get_ready) => {}
         }
-    }
-}
-
-/// The bundles on disk.
-struct Files<'a> {
-    args: &'a RuleArgs,
-    changes: Changes,
-    digests: HashMap<String, String>,
-}
-
-impl Files<'_> {
-    /// Returns whether any has changed.
-    fn offer_changed(&mut self, bundles: &mut Bundles) -> bool {
-        let (overrides, mut is_changed) = (self.args.overrides(), false);
-        for path in &self.args.paths {
-            let source = path.display().to_string();
-            let read = load::bundle(path).and_then(|bundle| Ok((bundle, overrides.clone()?)));
-            let digest = read
-                .as_ref()
-                .map_or_else(ToString::to_string, |(bundle, values)| fingerprint(&(&bundle.digest, values)));
-            if self.digests.insert(source.clone(), digest.clone()) != Some(digest) {
-                bundles.offer(
-                    &source,
-                    read.map_err(|error| vec![error]).and_then(|(bundle, values)| rule::compile(&bundle, &values)),
-                );
-                is_changed = true;
-            }
-        }
-        is_changed
+        election.resign().await;
+        Ok(ExitCode::SUCCESS)
     }
 }
 

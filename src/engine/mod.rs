@@ -31,7 +31,7 @@ use state::State;
 pub use status::{Counters, LATENCY_BUCKETS, RuleStatus, Status, Trouble};
 use turn::Turn;
 pub use watches::{Order, WatchSpec};
-pub use writer::Pass;
+pub use writer::{Pass, shortened};
 
 use crate::{
     admission::Outcome,

@@ -115,7 +115,7 @@ impl State {
         let mut rules = RuleSet::default();
         rules.incomplete = true;
         Self {
-            mark: settings.instance.label().parse().unwrap_or_default(),
+            mark: settings.instance.selector(),
             settings,
             rules,
             has_rules: false,

@@ -23,18 +23,6 @@ const SERVER_FIELDS: [&str; 8] = [
     "selfLink",
 ];
 
-/// Kinds whose deletion destroys data, as `(group, kind)`.
-const DATA_KINDS: [(&str, &str); 4] = [
-    ("", "Namespace"),
-    ("", "PersistentVolume"),
-    ("", "PersistentVolumeClaim"),
-    ("apiextensions.k8s.io", "CustomResourceDefinition"),
-];
-
-pub fn holds_data(kind: &Kind) -> bool {
-    DATA_KINDS.contains(&(&kind.group, &kind.kind))
-}
-
 /// The manifests in a rendered value: one, a list of them, or a `List`.
 pub fn flatten(value: Value, manifests: &mut Vec<Value>) {
     match value {

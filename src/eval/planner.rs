@@ -208,7 +208,7 @@ impl Planner {
         Ok(match &action.effect {
             rule::Effect::Apply(output) => {
                 let apply = |manifest: super::Manifest| {
-                    let prune = output.prune.unwrap_or(!manifest::holds_data(&manifest.kind));
+                    let prune = output.prunes(&manifest.kind);
                     Effect::Apply { manifest, adopt: output.adopt, prune, recreate: output.recreate }
                 };
                 manifests(output)?.into_iter().map(apply).collect()

@@ -26,6 +26,11 @@ impl Bundles {
         self.0.remove(source);
     }
 
+    /// How many rules the running version of a bundle has.
+    pub fn count_running(&self, source: &str) -> Option<usize> {
+        Some(self.0.get(source)?.running.as_ref()?.rules.len())
+    }
+
     /// Takes each offer that compiles and clashes with no other bundle. Returns the rules, and why the rest were refused.
     pub fn settle(&mut self) -> (RuleSet, BTreeMap<String, Vec<Diagnostic>>) {
         let mut refused = BTreeMap::new();

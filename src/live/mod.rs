@@ -4,7 +4,13 @@ mod admission;
 mod admission_world;
 pub mod api;
 mod bundles;
+pub mod config_maps;
+mod events;
 mod kinds;
+mod loader;
+mod loads;
+mod metrics;
+pub mod release;
 mod remote;
 mod sources;
 pub mod state;
@@ -13,7 +19,9 @@ pub mod watch;
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 pub use admission::{Admitter, RulesCheck};
-pub use bundles::Bundles;
+pub use config_maps::ConfigMapOptions;
+pub use loader::Loader;
+pub use metrics::Metrics;
 pub use remote::{Accounts, Remote};
 use tokio::{
     sync::{Notify, watch::Sender},
@@ -64,6 +72,7 @@ pub struct Controller {
     options: Options,
     signals: Arc<Signals>,
     rules: Sender<Option<RuleSet>>,
+    reloads: Sender<loads::Reloads>,
     /// Ticks whenever the engine has been given something or has done something.
     activity: Sender<()>,
 }
@@ -83,6 +92,7 @@ impl Controller {
             options,
             signals: Arc::default(),
             rules: Sender::new(None),
+            reloads: Sender::default(),
             activity: Sender::new(()),
         }
     }
@@ -101,6 +111,12 @@ impl Controller {
     pub async fn until(&self, mut is_reached: impl FnMut(&Engine) -> bool) {
         let mut activity = self.activity.subscribe();
         while !is_reached(&self.engine) && activity.changed().await.is_ok() {}
+    }
+
+    /// Waits until the rules of every source are in force, and each of their watches has synced or failed.
+    pub async fn until_started(&self) {
+        let is_current = |engine: &Engine| self.rules.borrow().as_ref().is_some_and(|rules| rules.is(&engine.rules()));
+        self.until(|engine| self.reloads.borrow().latest.is_some() && is_current(engine) && engine.is_synced()).await;
     }
 
     /// Runs until `stop`, and then until the passes under way have ended. A standby only keeps its cache warm.

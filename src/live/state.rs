@@ -8,6 +8,8 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     Controller,
     api::{self, Manner},
+    events,
+    loads::Loads,
     watch::Source,
 };
 use crate::{
@@ -38,6 +40,10 @@ pub fn confirmation(rule: &str) -> String {
 
 pub fn statuses(state: &Value) -> BTreeMap<Arc<str>, RuleStatus> {
     serde_json::from_str(text(state, "/data/status")).unwrap_or_default()
+}
+
+pub fn loads(state: &Value) -> Loads {
+    serde_json::from_str(text(state, "/data/bundles")).unwrap_or_default()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -145,6 +151,11 @@ impl Keeper {
             data["status"] = serde_json::to_string(&engine.rule_statuses())?.into();
             (self.status_written, self.status_revision) = (Instant::now(), Some(revision));
         }
+        if let Some(mut loads) = self.controller.reloads.borrow().latest.clone() {
+            // A file that loads is no news to anyone, and each replica may spell its path differently.
+            loads.retain(|_, load| load.config_map.is_some() || load.error.is_some());
+            data["bundles"] = (!loads.is_empty()).then(|| serde_json::to_string(&loads)).transpose()?.into();
+        }
         json_patch::merge(&mut state, &json!({"data": data}));
         let prefix = confirmation("");
         if let Some(annotations) = state.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
@@ -179,7 +190,8 @@ impl Keeper {
         let reply =
             api::send(&self.controller.remote.accounts.client(None), &kind(), &self.name, &verb, Manner::default())
                 .await?;
-        self.object = serde_json::from_slice(&reply)?;
+        let before = std::mem::replace(&mut self.object, serde_json::from_slice(&reply)?);
+        events::announce(&self.controller, &before, &self.object).await;
         Ok(())
     }
 }

@@ -173,6 +173,17 @@ impl Source {
         }
     }
 
+    /// One listing of a small set of objects.
+    pub async fn snapshot(&self) -> Result<Vec<Value>, ApiError> {
+        let mut all = Vec::new();
+        let mut collect = |event: Event| {
+            if let Event::Page(objects) = event {
+                all.extend(objects.iter().map(Sections::to_value));
+            }
+        };
+        self.list(&mut collect).await.map(|_| all)
+    }
+
     /// Keeps a whole copy of a small set of objects. It is none until the first listing.
     pub async fn mirror(self, copy: watch::Sender<Option<BTreeMap<Name, Value>>>) {
         let (mut listing, mut last_error, plural) = (BTreeMap::new(), String::new(), self.kind.plural.clone());

@@ -30,11 +30,21 @@ pub fn assume_kind(catalog: &mut Catalog, name: &KindRef, namespaced: bool) {
             group: group.into(),
             version: version.into(),
             kind: name.kind.clone(),
-            plural: format!("{}s", name.kind.to_lowercase()),
+            plural: plural(&name.kind),
             namespaced,
             has_status: false,
             has_scale: true,
             schema: Schema::any(),
         });
+    }
+}
+
+/// The plural that a kind's CRD most likely gives it.
+fn plural(kind: &str) -> String {
+    let word = kind.to_lowercase();
+    match word.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|ending| word.ends_with(ending)) => format!("{word}es"),
+        _ => format!("{word}s"),
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use crate::units::labels::Selector;
+
 /// Every label, annotation and finalizer of the engine is in this domain.
 pub const DOMAIN: &str = "kuberule.dev";
 
@@ -30,6 +32,11 @@ impl Instance {
     /// The label on everything that this instance created, patched or holds a finalizer on.
     pub fn label(&self) -> &str {
         &self.label
+    }
+
+    /// Selects all that carries [`Self::label`].
+    pub fn selector(&self) -> Selector {
+        self.label.parse().unwrap_or_default()
     }
 
     /// The annotation that holds an object's record. It names the kind because the Deployment controller copies

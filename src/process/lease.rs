@@ -57,19 +57,21 @@ pub struct Election {
 }
 
 impl ElectionOptions {
-    /// Stands for the Lease `kuberule-INSTANCE` in the engine's namespace. Without `--leader-elect`, simply leads.
-    pub fn start(&self, clients: &Clients, instance: &str) -> Result<Election, UnsafeTiming> {
+    pub fn check(&self) -> Result<(), UnsafeTiming> {
+        let is_safe = self.retry_period < self.renew_deadline && self.renew_deadline < self.lease_duration;
+        is_safe.then_some(()).ok_or(UnsafeTiming)
+    }
+
+    /// Stands for the instance's Lease in the engine's namespace. Without `--leader-elect`, simply leads.
+    pub fn start(&self, clients: &Clients, instance: &str) -> Election {
         if !self.leader_elect {
-            return Ok(Election { leadership: Leadership::always(), running: None });
-        }
-        if self.retry_period >= self.renew_deadline || self.renew_deadline >= self.lease_duration {
-            return Err(UnsafeTiming);
+            return Election { leadership: Leadership::always(), running: None };
         }
         let (term, receiver) = watch::channel(None);
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "kuberule".to_owned());
         let candidate = Candidate {
             api: Api::namespaced(clients.unthrottled(), clients.namespace()),
-            name: format!("kuberule-{instance}"),
+            name: name(instance),
             // A restarted container keeps its host name, but must not inherit the term.
             identity: format!("{host}_{}", uuid::Uuid::new_v4()),
             timing: self.clone(),
@@ -78,7 +80,7 @@ impl ElectionOptions {
             rival: None,
         };
         let task = tokio::spawn(candidate.clone().campaign());
-        Ok(Election { leadership: Leadership::following(receiver), running: Some((candidate, task)) })
+        Election { leadership: Leadership::following(receiver), running: Some((candidate, task)) }
     }
 }
 
@@ -113,6 +115,30 @@ struct Candidate {
     seen: Option<Lease>,
     /// When another holder's time is up. Outlives a deleted Lease, because its holder may still be writing.
     rival: Option<Instant>,
+}
+
+fn name(instance: &str) -> String {
+    format!("kuberule-{instance}")
+}
+
+/// Whether an instance has a leader, as an onlooker sees it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Tenure {
+    Held,
+    Vacant,
+    /// It holds no election, or the Lease cannot be read.
+    Unknown,
+}
+
+/// Good for advice only, as it compares this machine's clock with the leader's.
+pub async fn tenure(clients: &Clients, instance: &str) -> Tenure {
+    let api = Api::<Lease>::namespaced(clients.own(), clients.namespace());
+    let Ok(lease) = api.get(&name(instance)).await else { return Tenure::Unknown };
+    let is_fresh = |spec: &LeaseSpec| {
+        let age = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0).as_secs());
+        age.zip(spec.lease_duration_seconds).is_some_and(|(age, duration)| age < duration.into())
+    };
+    if holder(&lease).is_some() && lease.spec.as_ref().is_some_and(is_fresh) { Tenure::Held } else { Tenure::Vacant }
 }
 
 fn holder(lease: &Lease) -> Option<&str> {

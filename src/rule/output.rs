@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Body, Compiler, Part, action::is_template, scalar_text, syntax::ActionSpec};
-use crate::{diagnostic::Diagnostic, object::KindRef, template::Read, yaml::Node};
+use crate::{diagnostic::Diagnostic, object::KindRef, schema::Kind, template::Read, yaml::Node};
 
 /// Keys by which deployment tools know their own objects, and would claim a copy.
 const TRACKING_KEYS: [&str; 12] = [
@@ -21,6 +21,14 @@ const TRACKING_KEYS: [&str; 12] = [
     "kustomize.toolkit.fluxcd.io/namespace",
     "meta.helm.sh/release-name",
     "meta.helm.sh/release-namespace",
+];
+
+/// Kinds whose deletion destroys data, as `(group, kind)`.
+const DATA_KINDS: [(&str, &str); 4] = [
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
 ];
 
 /// The namespace of an output, as far as it is known at load.
@@ -46,12 +54,17 @@ pub struct Output {
     pub copied_keys: Vec<&'static str>,
     pub adopt: bool,
     pub owned: bool,
-    pub prune: Option<bool>,
+    prune: Option<bool>,
     pub recreate: bool,
     pub cross_namespace: bool,
 }
 
 impl Output {
+    /// Whether an applied object of this kind is deleted once it is no longer asked for.
+    pub fn prunes(&self, kind: &Kind) -> bool {
+        self.prune.unwrap_or(!DATA_KINDS.contains(&(&kind.group, &kind.kind)))
+    }
+
     pub(super) fn compile(
         action: &Node,
         body: &Node,

@@ -36,6 +36,11 @@ impl RuleSet {
         Ok(())
     }
 
+    /// Whether the two hold the very same bundles.
+    pub fn is(&self, other: &Self) -> bool {
+        self.bundles.iter().map(Arc::as_ptr).eq(other.bundles.iter().map(Arc::as_ptr))
+    }
+
     pub fn bundles(&self) -> &[Arc<CompiledBundle>] {
         &self.bundles
     }

@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::Instrument;
 
+pub use self::one_way::shortened;
 use super::{
     Cause, Cluster, Trouble,
     memo::{Memo, Sent},

@@ -1,0 +1,73 @@
+//! `kuberule rbac` and `kuberule pack`
+
+use std::{collections::BTreeSet, io, path::PathBuf, process::ExitCode};
+
+use serde_json::Value;
+
+use super::{
+    Error,
+    print::{self, Format},
+    rules::RuleArgs,
+};
+use crate::{
+    diagnostic::Diagnostic,
+    load,
+    memory::learn_kinds,
+    object::ObjectId,
+    package::{Installation, pack, rbac},
+    rule::RuleSet,
+    schema::Catalog,
+};
+
+#[derive(clap::Args)]
+pub struct Package {
+    #[command(flatten)]
+    rules: RuleArgs,
+
+    /// The CRDs of custom resources that the rules name: a file, a directory, or - for stdin
+    #[arg(long = "filename", short = 'f', value_name = "FILE")]
+    crds: Vec<PathBuf>,
+
+    /// How to print the objects
+    #[arg(long, short, default_value = "yaml", value_name = "FORMAT")]
+    output: Format,
+
+    #[command(flatten)]
+    engine: Installation,
+}
+
+impl Package {
+    pub fn rbac(self) -> Result<ExitCode, Error> {
+        self.print(self.rights(&self.rules.compile()?)?)
+    }
+
+    /// The rights come first, so that they are in place when the rules arrive.
+    pub fn pack(self) -> Result<ExitCode, Error> {
+        let (bundles, overrides) = (self.rules.bundles()?, self.rules.overrides()?);
+        let mut objects = self.rights(&RuleSet::compile(&bundles, &overrides)?)?;
+        for bundle in &bundles {
+            objects.push(pack::config_map(bundle, &overrides, &self.engine)?);
+        }
+        self.print(objects)
+    }
+
+    fn rights(&self, rules: &RuleSet) -> Result<Vec<Value>, Error> {
+        let (mut catalog, mut objects) = (Catalog::builtin(), Vec::new());
+        self.crds.iter().try_for_each(|path| learn_kinds(&mut catalog, &load::objects(path)?))?;
+        for bundle in rules.bundles() {
+            let rights = rbac::derive(bundle, &catalog, &self.engine)?;
+            rights.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            objects.extend(rights.objects);
+        }
+        Ok(objects)
+    }
+
+    fn print(&self, objects: Vec<Value>) -> Result<ExitCode, Error> {
+        let mut seen = BTreeSet::new();
+        if let Some(twice) = objects.iter().map(ObjectId::of).find(|id| !seen.insert(id.clone())) {
+            return Err(Diagnostic::general(format!("two bundles would share the {twice}")).help("rename one").into());
+        }
+        print::objects(&mut io::stdout().lock(), objects.into_iter(), self.output)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

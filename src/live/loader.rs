@@ -1,0 +1,170 @@
+//! Follows the bundles in files and in ConfigMaps, and hands the controller each new rule set.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::{
+    Controller,
+    bundles::Bundles,
+    config_maps::{self, ConfigMapOptions},
+    loads::{Edition, Load, Loads},
+};
+use crate::{
+    diagnostic::Diagnostic,
+    engine::shortened,
+    load::{self, Bundle},
+    object::{Name, fingerprint},
+    reload::Changes,
+    rule,
+};
+
+/// The newest version of a bundle, as read.
+struct Offer {
+    bundle: Result<Bundle, Diagnostic>,
+    config_map: Option<Edition>,
+}
+
+pub struct Loader<Overrides> {
+    paths: Vec<PathBuf>,
+    read_overrides: Overrides,
+    options: ConfigMapOptions,
+    overrides: Result<Value, Diagnostic>,
+    bundles: Bundles,
+    /// Of each bundle as last offered, with the overrides.
+    digests: BTreeMap<String, String>,
+    editions: BTreeMap<String, Edition>,
+    loads: Loads,
+    /// The bundles that have been offered since the last rule set.
+    offered: Vec<String>,
+}
+
+impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
+    /// Reads the files. Whoever starts the process can mend them, so at this point they must be right.
+    pub fn new(
+        paths: Vec<PathBuf>,
+        read_overrides: Overrides,
+        options: ConfigMapOptions,
+    ) -> Result<Self, Vec<Diagnostic>> {
+        let mut loader = Self {
+            overrides: Ok(read_overrides().map_err(|error| vec![error])?),
+            paths,
+            read_overrides,
+            options,
+            bundles: Bundles::default(),
+            digests: BTreeMap::new(),
+            editions: BTreeMap::new(),
+            loads: Loads::new(),
+            offered: Vec::new(),
+        };
+        loader.read_files();
+        let refused: Vec<_> = loader.bundles.settle().1.into_values().flatten().collect();
+        if refused.is_empty() { Ok(loader) } else { Err(refused) }
+    }
+
+    /// Runs for ever. `changes` must have been watching the files since before they were read.
+    pub async fn run(mut self, controller: &Controller, mut changes: Changes) {
+        let (accounts, timeout) = (&controller.remote.accounts, controller.options.watch_timeout);
+        let (copy, mut seen) = watch::channel((!self.options.configmaps).then(BTreeMap::new));
+        let source =
+            self.options.configmaps.then(|| config_maps::source(accounts.client(None), accounts.namespace(), timeout));
+        let mirror = futures::future::OptionFuture::from(source.map(|source| source.mirror(copy)));
+        let follow = async {
+            let mut was_whole = None;
+            loop {
+                let config_maps = seen.borrow_and_update().clone();
+                let is_any_gone = config_maps.as_ref().is_some_and(|all| self.read_config_maps(all, controller));
+                let is_whole = config_maps.is_some();
+                if is_any_gone || !self.offered.is_empty() || was_whole != Some(is_whole) {
+                    self.publish(controller, is_whole);
+                }
+                was_whole = Some(is_whole);
+                tokio::select! {
+                    _ = changes.next() => {
+                        self.overrides = (self.read_overrides)();
+                        self.read_files();
+                    }
+                    Ok(()) = seen.changed() => {}
+                }
+            }
+        };
+        tokio::join!(mirror, follow);
+    }
+
+    fn read_files(&mut self) {
+        for path in self.paths.clone() {
+            self.offer(path.display().to_string(), Offer { bundle: load::bundle(&path), config_map: None });
+        }
+    }
+
+    /// Returns whether a bundle has gone.
+    fn read_config_maps(&mut self, all: &BTreeMap<Name, Value>, controller: &Controller) -> bool {
+        let mut gone = std::mem::take(&mut self.editions);
+        for object in all.values().filter(|object| config_maps::is_for(object, &controller.engine.settings().instance))
+        {
+            let (edition, bundle) = config_maps::read(object);
+            let source = format!("configmap/{}", edition.name);
+            gone.remove(&source);
+            self.offer(source, Offer { bundle, config_map: Some(edition) });
+        }
+        for source in gone.keys() {
+            tracing::info!(bundle = source, "the bundle is gone, and its work stays in place");
+            self.bundles.remove(source);
+            self.digests.remove(source);
+        }
+        !gone.is_empty()
+    }
+
+    fn offer(&mut self, source: String, Offer { bundle, config_map }: Offer) {
+        let read = bundle.and_then(|bundle| Ok((bundle, self.overrides.clone()?)));
+        let content = read.as_ref().map(|(bundle, values)| (&bundle.digest, values)).map_err(ToString::to_string);
+        let digest = fingerprint(&(content, &config_map));
+        if self.digests.insert(source.clone(), digest.clone()) != Some(digest) {
+            let compiled =
+                read.map_err(|error| vec![error]).and_then(|(bundle, values)| rule::compile(&bundle, &values));
+            let allowed = |bundle| if config_map.is_some() { self.options.admit(bundle) } else { Ok(bundle) };
+            let compiled = compiled.and_then(|bundle| allowed(bundle).map_err(|error| vec![error]));
+            self.bundles.offer(&source, compiled);
+            self.offered.push(source.clone());
+        }
+        self.editions.extend(config_map.map(|edition| (source, edition)));
+    }
+
+    /// Until the ConfigMaps have been listed, the set is not whole, and no rule is taken for removed.
+    fn publish(&mut self, controller: &Controller, is_whole: bool) {
+        let (mut rules, refused) = self.bundles.settle();
+        rules.incomplete |= !is_whole;
+        let load = |source: &String| Load {
+            config_map: self.editions.get(source).cloned(),
+            rules: self.bundles.count_running(source),
+            error: refused.get(source).map(|errors| {
+                shortened(&errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")).to_owned()
+            }),
+        };
+        let loads: Loads = self.digests.keys().map(|source| (source.clone(), load(source))).collect();
+        let offered = std::mem::take(&mut self.offered);
+        let is_news =
+            |(source, load): &(&String, &Load)| offered.contains(source) || self.loads.get(*source) != Some(load);
+        controller.reloads.send_modify(|reloads| {
+            for (source, load) in loads.iter().filter(is_news) {
+                if load.error.is_some() {
+                    reloads.refused += 1;
+                    tracing::error!(bundle = source, "{}", load.describe());
+                } else {
+                    reloads.accepted += 1;
+                    tracing::info!(
+                        bundle = source,
+                        "{}{}",
+                        if self.loads.contains_key(source) { "re" } else { "" },
+                        load.describe()
+                    );
+                }
+            }
+            reloads.latest = is_whole.then(|| loads.clone());
+        });
+        self.loads = loads;
+        controller.set_rules(rules);
+        controller.signals.progress.notify_one();
+    }
+}

@@ -1,0 +1,63 @@
+//! Turns bundles into what a cluster needs in order to run them, and hands out the bundles that are shipped.
+
+mod grants;
+pub mod pack;
+pub mod rbac;
+pub mod shipped;
+
+use std::collections::BTreeMap;
+
+use crate::object::Instance;
+
+/// Marks a ConfigMap as a bundle, whatever its value.
+pub const RULES_LABEL: &str = "kuberule.dev/rules";
+
+/// Keeps a bundle to one of the instances in its namespace.
+pub const INSTANCE_LABEL: &str = "kuberule.dev/instance";
+
+/// Where the engine runs. The defaults are those of `deploy/install.yaml`.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "The installed engine")]
+pub struct Installation {
+    /// The engine's own namespace
+    #[arg(long, short, env = "KUBERULE_NAMESPACE", default_value = "kuberule", value_name = "NAME")]
+    pub namespace: String,
+
+    /// The instance that is to run the rules [default: any in that namespace]
+    #[arg(long, env = "KUBERULE_INSTANCE", value_name = "NAME")]
+    pub instance: Option<Instance>,
+
+    /// The engine's ServiceAccount [default: the chart's, kuberule or kuberule-INSTANCE]
+    #[arg(long, value_name = "NAME")]
+    pub service_account: Option<String>,
+}
+
+impl Installation {
+    fn account(&self) -> String {
+        match (&self.service_account, &self.instance) {
+            (Some(account), _) => account.clone(),
+            (None, Some(instance)) if *instance != Instance::default() => format!("kuberule-{instance}"),
+            (None, _) => "kuberule".to_owned(),
+        }
+    }
+}
+
+/// A bundle's name, which may be any file's, as a name for its objects.
+fn object_name(bundle: &str) -> String {
+    let words = bundle.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    if name.is_empty() { "rules".to_owned() } else { name }
+}
+
+/// Moves to `kept` each spare file that a kept one names. Compiling would miss those of a rule that is turned off.
+fn keep_mentioned(kept: &mut BTreeMap<String, String>, mut spare: BTreeMap<String, String>, separator: &str) {
+    let mut unread: Vec<String> = kept.values().cloned().collect();
+    while let Some(text) = unread.pop() {
+        for (path, file) in
+            spare.extract_if(.., |path, _| path.rsplit(separator).next().is_some_and(|name| text.contains(name)))
+        {
+            unread.push(file.clone());
+            kept.insert(path, file);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The least RBAC under which a bundle works, derived from what its rules declare.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    Installation,
+    grants::{Grants, Objects},
+    object_name,
+};
+use crate::{
+    diagnostic::Diagnostic,
+    memory::assume_kind,
+    object::KindRef,
+    rule::{Access, CompiledBundle, Effect, Mode, Need, Rule, is_collection},
+    schema::{Catalog, Kind},
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Roles with their bindings, and what their reader should know.
+#[derive(Debug, Default)]
+pub struct Rights {
+    pub objects: Vec<Value>,
+    pub warnings: BTreeSet<String>,
+}
+
+/// Binds the rights to the bundle's `account`, which the engine may then impersonate, or else to the engine.
+pub fn derive(bundle: &CompiledBundle, catalog: &Catalog, engine: &Installation) -> Result<Rights, Diagnostic> {
+    let mut deriver = Deriver { catalog, grants: Grants::default(), warnings: BTreeSet::new() };
+    for rule in &bundle.rules {
+        let in_cluster = |need: &&Need| !need.kind.api_version.as_deref().is_some_and(is_collection);
+        rule.needs.iter().filter(in_cluster).try_for_each(|need| deriver.add(rule, need))?;
+    }
+    for secret in bundle.endpoints.secrets() {
+        let (namespace, name) = (secret.namespace.as_deref(), secret.name.as_deref());
+        deriver.grants.add(Objects { group: "", resource: "secrets", namespace, name }, &["get"]);
+    }
+
+    let own = engine.account();
+    let (name, own) = (format!("{own}:{}", object_name(&bundle.name)), (engine.namespace.as_str(), own.as_str()));
+    let account = bundle.account.as_deref().map(|account| account.split_once('/').unwrap_or((own.0, account)));
+    let mut objects = roles(&name, &deriver.grants, account.unwrap_or(own));
+    if let Some((namespace, account)) = account {
+        let mut grants = Grants::default();
+        let account =
+            Objects { group: "", resource: "serviceaccounts", namespace: Some(namespace), name: Some(account) };
+        grants.add(account, &["impersonate"]);
+        objects.extend(roles(&format!("{name}:account"), &grants, own));
+    }
+    Ok(Rights { objects, warnings: deriver.warnings })
+}
+
+fn roles(name: &str, grants: &Grants, (home, account): (&str, &str)) -> Vec<Value> {
+    let api_version = format!("{RBAC}/v1");
+    let role_and_binding = |(namespace, rules): (Option<&str>, Vec<Value>)| {
+        let (kind, metadata) = match namespace {
+            Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
+            None => ("ClusterRole", json!({"name": name})),
+        };
+        let binding = json!({
+            "apiVersion": api_version,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": home, "name": account}],
+        });
+        [json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}), binding]
+    };
+    grants.rules().into_iter().flat_map(role_and_binding).collect()
+}
+
+struct Deriver<'a> {
+    catalog: &'a Catalog,
+    grants: Grants,
+    warnings: BTreeSet<String>,
+}
+
+impl Deriver<'_> {
+    fn add(&mut self, rule: &Rule, need: &Need) -> Result<(), Diagnostic> {
+        let kind = self.resolve(rule, &need.kind)?;
+        let scope = need.scope.served(&kind);
+        let (namespace, name) = (scope.namespace.as_deref(), scope.name.as_deref());
+        let objects = Objects { group: &kind.group, resource: &kind.plural, namespace, name };
+        let mut grant = |objects: Objects, reads: &[&'static str], writes: &[&'static str]| {
+            self.grants.add(objects, reads);
+            self.grants.add(objects, if rule.mode == Mode::Audit { &[] } else { writes });
+        };
+        // Whatever is written is read again after a conflict, and whatever is marked is watched for its mark.
+        let marked = &["get", "list", "watch"];
+        match need.access {
+            Access::Read(_) => grant(objects, &["list", "watch"], &[]),
+            Access::Apply if deletes(rule, &need.kind, &kind) => grant(objects, marked, &["create", "patch", "delete"]),
+            Access::Apply => grant(objects, marked, &["create", "patch"]),
+            Access::Create => grant(objects, marked, &["create"]),
+            Access::Patch => grant(objects, marked, &["patch"]),
+            Access::Delete => grant(objects, &["get"], &["delete"]),
+            Access::Status if kind.has_status => {
+                grant(objects, &["get"], &[]);
+                grant(Objects { resource: &format!("{}/status", kind.plural), ..objects }, &[], &["patch"]);
+            }
+            Access::Edit | Access::Status => grant(objects, &["get"], &["patch"]),
+            Access::Scale => {
+                grant(objects, &["get"], &[]);
+                grant(Objects { resource: &format!("{}/scale", kind.plural), ..objects }, &["get"], &["patch"]);
+            }
+            Access::Event => {
+                let namespace = if kind.namespaced { namespace } else { Some("default") };
+                grant(
+                    Objects { group: "", resource: "events", namespace, name: None },
+                    &[],
+                    &["get", "create", "patch"],
+                );
+            }
+        }
+        if kind.group == RBAC && rule.mode != Mode::Audit && (need.access.is_marking() || need.access == Access::Edit) {
+            self.allow_granting(rule, &kind, objects);
+        }
+        Ok(())
+    }
+
+    /// The API server lets nobody hand out rights that they lack, except with these verbs.
+    fn allow_granting(&mut self, rule: &Rule, kind: &Kind, objects: Objects) {
+        let (verb, resources): (_, &[&str]) = match kind.kind.as_str() {
+            "RoleBinding" => ("bind", &["roles", "clusterroles"]),
+            "ClusterRoleBinding" => ("bind", &["clusterroles"]),
+            _ => ("escalate", &[&kind.plural]),
+        };
+        resources.iter().for_each(|resource| self.grants.add(Objects { resource, name: None, ..objects }, &[verb]));
+        let (rule, plural) = (&rule.name, &kind.plural);
+        self.warnings.insert(format!("the rule {rule} writes {plural}, so it gets `{verb}` and can grant any right"));
+    }
+
+    fn resolve(&mut self, rule: &Rule, name: &KindRef) -> Result<Arc<Kind>, Diagnostic> {
+        let resolve = |catalog: &Catalog| catalog.resolve(&name.kind, name.api_version.as_deref());
+        resolve(self.catalog).or_else(|error| {
+            let mut guesses = self.catalog.clone();
+            assume_kind(&mut guesses, name, true);
+            let help = "for a custom resource, give its CRD with -f";
+            let guess = resolve(&guesses).map_err(|_| rule.site.error(error.to_string()).help(help))?;
+            self.warnings.insert(format!("took {name} for the namespaced `{}`; give its CRD with -f", guess.plural));
+            Ok(Arc::new(Kind { has_status: true, ..Kind::clone(&guess) }))
+        })
+    }
+}
+
+/// Whether an `apply` of this kind may come to delete its object.
+fn deletes(rule: &Rule, name: &KindRef, kind: &Kind) -> bool {
+    rule.all_actions().any(|action| match &action.effect {
+        Effect::Apply(output) if output.kinds.iter().any(|(written, _)| written == name) => {
+            output.recreate || output.prunes(kind)
+        }
+        _ => false,
+    })
+}
