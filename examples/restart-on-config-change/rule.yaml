@@ -7,8 +7,9 @@ let:
   config_names: pod | jsonpath("$..['configMap','configMapRef','configMapKeyRef'].name")
   secret_names: pod | jsonpath("$..['secret','secretRef','secretKeyRef']['name','secretName']")
   contents:
-    each: configs + secrets
-    value: item | pick('data', 'binaryData')
+    each: (configs + secrets) | select
+    # A Secret's UID salts the hash, so that a weak password cannot be guessed from it.
+    value: "[item.data, item.binaryData, item.metadata.uid if item.kind == 'Secret']"
 lookup:
   configs: {kind: ConfigMap, names: "{{ config_names }}"}
   secrets: {kind: Secret, names: "{{ secret_names }}"}
