@@ -110,6 +110,12 @@ impl Diagnostic {
         self
     }
 
+    /// The same error, in other words.
+    pub fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = reword(&self.0.message);
+        self
+    }
+
     pub fn site(&self) -> Option<&Site> {
         self.0.site.as_ref()
     }

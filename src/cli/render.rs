@@ -231,7 +231,8 @@ pub(super) fn problems(engine: &Engine) -> Vec<Diagnostic> {
     for (holder, trouble) in engine.troubles() {
         match trouble {
             Trouble::Failing(text) | Trouble::Fighting(text) => {
-                errors.push(Diagnostic::general(format!("{holder}: {text}")))
+                let error = engine.error_of(&holder).unwrap_or_else(|| Diagnostic::general(text));
+                errors.push(error.reworded(|message| format!("{holder}: {message}")));
             }
             Trouble::Waiting(text) | Trouble::Drifting(text) => eprintln!("note: {holder}: {text}"),
         }

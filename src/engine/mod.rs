@@ -36,6 +36,7 @@ pub use writer::{Pass, shortened};
 use crate::{
     admission::Outcome,
     cache::{WatchId, WatchState},
+    diagnostic::Diagnostic,
     endpoint::{Feed, Reading},
     eval::View,
     object::{Holder, Instance, Name, Stored, Version},
@@ -306,6 +307,11 @@ impl Engine {
     /// Also counts the cache, which takes longer.
     pub fn status(&self) -> Status {
         self.state.lock().status()
+    }
+
+    /// The error that makes a holder fail, with its source line.
+    pub fn error_of(&self, holder: &Holder) -> Option<Diagnostic> {
+        self.state.lock().lanes.get(&holder.rule)?.errors.get(holder).cloned()
     }
 
     /// Every holder that is not where it wants to be.

@@ -77,6 +77,10 @@ impl State {
         memo.failures = if is_retried { memo.failures + 1 } else { 0 };
         let (mut trouble, mut retry_in) = (outcome.remark, is_retried.then(|| backoff(memo.failures)));
         let is_unfinished = matches!(result, Err(Stop::Again | Stop::Conflict)) && memo.failures < QUIET_CONFLICTS;
+        let error = match &result {
+            Err(Stop::Halt(Halt::Failed(error)) | Stop::Retry { error, .. }) => Some(error.clone()),
+            _ => None,
+        };
         match result {
             Ok(()) => {}
             Err(Stop::Again) => self.queue.wake(holder, Cause { is_broad: memo.is_broad, depth: cause.depth + 1 }),
@@ -119,7 +123,14 @@ impl State {
             if !is_unfinished || pause.is_some() {
                 lane.counters.errors += u64::from(trouble.as_ref().is_some_and(Trouble::is_error));
                 lane.report(holder, outcome.is_matched, trouble);
+                lane.errors.remove(holder);
+                lane.errors.extend(error.map(|error| (holder.clone(), error)));
             }
+        } else if held > 0 && !self.rules.incomplete && self.gone.insert(holder.rule.clone()) {
+            let rule = &*holder.rule;
+            tracing::warn!(
+                "the rule {rule} is gone, and its work stays; `{{rule: {rule}, mode: retire}}` takes it back"
+            );
         }
         let paused = pause.map(|_| Cause { is_broad: memo.is_broad, depth: cause.depth + 1 });
         self.queue.done(holder, pause.map(|wait| after(now, wait)).or(wake_at), paused);

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     cache::{Cache, Change, Table, TableId, WatchState},
+    diagnostic::Diagnostic,
     endpoint::{Collection, Feed},
     object::{Holder, KindRef, Name, Query},
     rule::{Rule, RuleSet},
@@ -52,6 +53,8 @@ pub struct State {
     pub edited: HashSet<Holder>,
     /// The writes under way, with their depth. A watch can report one before its reply arrives.
     pub writing: HashMap<(TableId, Name), u32>,
+    /// The rules that have been reported as gone.
+    pub gone: HashSet<Arc<str>>,
     pub orders: Vec<Order>,
     /// Rises whenever the status may have changed.
     pub revision: u64,
@@ -74,6 +77,8 @@ pub struct Lane {
     pub obstacle: Option<Trouble>,
     pub matched: HashSet<Holder>,
     pub troubles: HashMap<Holder, Trouble>,
+    /// The errors behind the failing ones, with their source lines.
+    pub errors: HashMap<Holder, Diagnostic>,
     pub consent: Consent,
     pub next_scheduled: Option<Timestamp>,
     pub counters: Counters,
@@ -99,6 +104,7 @@ impl Lane {
             obstacle: None,
             matched: HashSet::new(),
             troubles: HashMap::new(),
+            errors: HashMap::new(),
             consent: Consent::default(),
             next_scheduled: None,
             counters: Counters::default(),
@@ -133,6 +139,7 @@ impl State {
             due: HashSet::new(),
             edited: HashSet::new(),
             writing: HashMap::new(),
+            gone: HashSet::new(),
             orders: Vec::new(),
             revision: 0,
         }
@@ -171,6 +178,7 @@ impl State {
             .map(|((name, kind), collection)| (name, (kind, collection.clone())))
             .collect();
         (self.rules, self.has_rules) = (rules, true);
+        self.gone.retain(|rule| !self.lanes.contains_key(rule));
         self.plan_watches();
 
         let held = self.cache.held_by_rule().keys().filter(|rule| !self.lanes.contains_key(*rule)).cloned();

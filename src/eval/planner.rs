@@ -11,7 +11,6 @@ use super::{
     manifest, mismatch,
 };
 use crate::{
-    diagnostic::Diagnostic,
     object::{Name, Secrets, Stored},
     rule::{self, Action, Body, Mode, Output, syntax::EventSpec},
     template::{Tree, to_template},
@@ -65,12 +64,7 @@ impl Halt {
     pub fn redacted(self, secrets: &Secrets) -> Self {
         match self {
             Self::Waiting(reason) => Self::Waiting(secrets.redact(&reason)),
-            Self::Failed(error) => match secrets.redact(error.message()) {
-                message if message == error.message() => Self::Failed(error),
-                message => Self::Failed(
-                    error.site().map_or_else(|| Diagnostic::general(&message), |site| site.error(&message)),
-                ),
-            },
+            Self::Failed(error) => Self::Failed(error.reworded(|message| secrets.redact(message))),
         }
     }
 }

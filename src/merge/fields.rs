@@ -34,6 +34,11 @@ impl Fields {
         matches!(self, Self::Leaf(_))
     }
 
+    /// Whether it asks for a map or a list, and for nothing in it.
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Branch(children) if children.is_empty())
+    }
+
     pub fn get(&self, step: &str) -> Option<&Self> {
         match self {
             Self::Branch(children) => children.get(step),
@@ -94,18 +99,20 @@ impl Fields {
         let (mut finder, mut lost) = (Finder::default(), Vec::new());
         wanted.retain_mut(|(step, want)| {
             let Some(theirs) = held.get_mut(step) else { return true };
-            let child = finder.child(live, step);
-            if want.is_met_by(child) {
+            let (child, is_branch) = (finder.child(live, step), matches!(want, Want::Branch(..)));
+            let path = describe(path, live, step);
+            if is_branch && !theirs.is_leaf() {
+                lost.extend(theirs.contest(want, child, want_wins, &path));
                 return true;
             }
-            let path = describe(path, live, step);
-            if !theirs.is_leaf() && matches!(want, Want::Branch(..)) {
-                lost.extend(theirs.contest(want, child, want_wins, &path));
+            // Two holders can share a value. A whole and its parts are undone differently, so only one holds those.
+            let is_met = want.is_met_by(child);
+            if is_met && !is_branch && theirs.is_leaf() {
                 return true;
             }
             if want_wins {
                 held.remove(step);
-            } else {
+            } else if !is_met {
                 lost.push(path);
             }
             want_wins

@@ -122,8 +122,8 @@ impl Layered {
         keep: Option<&Fields>,
     ) -> (Option<Fields>, Vec<Conflict>) {
         want.keep_stamps(&self.object);
-        let asked = Fields::of(want);
         self.record.trace.accept_echoes(want, Some(&self.object));
+        let asked = Fields::of(want);
         let layers = match tier {
             Tier::Applied => &mut self.record.applied,
             Tier::Patched => &mut self.record.patched,
@@ -136,14 +136,10 @@ impl Layered {
         }
         let mut fields = old.clone().unwrap_or(Fields::Leaf(0));
         keep.inspect(|keep| fields.retain(keep));
-        if conflicts.is_empty() {
-            fields.extend(asked);
-        } else {
-            // What it lost it must not go on claiming, or the winner's leaving would undo nothing.
-            let won = Fields::of(want);
-            fields.remove_lost(&asked, &won);
-            fields.extend(won);
-        }
+        // What it lost it must not go on claiming, or the winner's leaving would undo nothing.
+        let won = Fields::of(want);
+        fields.remove_lost(&asked, &won);
+        fields.extend(won);
         layers.insert(holder.clone(), fields);
         (old, conflicts)
     }

@@ -126,17 +126,20 @@ impl Trace {
                     trace.change = None;
                 }
             } else if let Some(value) = &mut child {
+                // Whoever holds this as one value replaces it whole, and so keeps nothing that was added to it.
+                let keepers: Vec<_> = keepers.into_iter().filter(|(_, fields)| !fields.is_leaf()).collect();
                 let owners = owners.within(step, at.map(|_| &*value));
                 let before = matches!(trace.change, Some(Change::Entry(_))).then(|| value.clone());
                 restored |= trace.restore(value, &keepers, &owners);
+                let is_unused = is_zero(value) && !keepers.iter().any(|(_, fields)| fields.is_empty());
                 let goes = match &mut trace.change {
                     Some(Change::Entry(maker)) if !keepers.iter().any(|(holder, _)| *holder == maker) => {
                         // Another holder inherits the entry only if it asks for all of it, not just for a part.
                         let heir = keepers.first().filter(|_| before.as_ref() == Some(&*value));
                         heir.inspect(|(heir, _)| *maker = (*heir).clone()).is_none()
                     }
-                    Some(Change::Container) => keepers.is_empty() && is_zero(value),
-                    Some(Change::Struct) => keepers.is_empty() && (is_zero(value) || owners.are_none()),
+                    Some(Change::Container) => is_unused,
+                    Some(Change::Struct) => is_unused || (keepers.is_empty() && owners.are_none()),
                     _ => false,
                 };
                 if goes || keepers.is_empty() {

@@ -1,0 +1,124 @@
+//! `kuberule run` against the real API server.
+
+mod applying;
+mod one_way;
+mod patching;
+mod reading;
+mod reloading;
+mod rendering;
+
+use serde_json::{Value, json};
+
+use crate::support::{ControlPlane, Engine, Namespace, eventually_eq, unique};
+
+/// For each ConfigMap labelled `in`, a ConfigMap `out-NAME` with the same data.
+const COPY: &str = r#"
+rule: copy
+watch: {kind: ConfigMap, namespace: $NS, labels: in}
+actions:
+  - apply:
+      apiVersion: v1
+      kind: ConfigMap
+      metadata: {name: "out-{{ object.metadata.name }}", labels: {out: "yes"}}
+      data: "{{ object.data }}"
+"#;
+
+fn namespace() -> Namespace<'static> {
+    ControlPlane::shared().namespace("engine")
+}
+
+fn input(name: &str, value: &str) -> Value {
+    json!({"kind": "ConfigMap", "metadata": {"name": name, "labels": {"in": "yes"}}, "data": {"k": value}})
+}
+
+fn config_map(name: &str, value: &str) -> Value {
+    json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": {"k": value}})
+}
+
+fn deployment(name: &str) -> String {
+    format!(
+        "
+kind: Deployment
+metadata: {{name: {name}, labels: {{in: 'yes'}}}}
+spec:
+  replicas: 3
+  selector: {{matchLabels: {{app: {name}}}}}
+  template:
+    metadata: {{labels: {{app: {name}}}}}
+    spec:
+      initContainers: [{{name: one, image: one}}, {{name: two, image: two, args: [a]}}, {{name: three, image: three}}]
+      containers: [{{name: web, image: 'nginx:1'}}, {{name: log, image: 'fluent:1'}}]
+      tolerations: [{{key: own, operator: Exists}}]
+"
+    )
+}
+
+fn widget_crd(group: &str) -> String {
+    format!(
+        "
+kind: CustomResourceDefinition
+metadata: {{name: widgets.{group}}}
+spec:
+  group: {group}
+  scope: Namespaced
+  names: {{kind: Widget, plural: widgets}}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {{status: {{}}, scale: {{specReplicasPath: .spec.size, statusReplicasPath: .status.size}}}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                size: {{type: integer}}
+                note: {{type: string}}
+                parts:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [id]
+                  items: {{type: object, required: [id], properties: {{id: {{type: string}}, colour: {{type: string}}}}}}
+            status: {{type: object, x-kubernetes-preserve-unknown-fields: true}}
+"
+    )
+}
+
+#[track_caller]
+fn wait_for_value(ns: &Namespace, name: &str, value: &str) {
+    eventually_eq(|| ns.field("ConfigMap", name, "/data/k"), value);
+}
+
+fn uid(ns: &Namespace, name: &str) -> Value {
+    ns.wait_for("ConfigMap", name)["metadata"]["uid"].take()
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    list.as_array().into_iter().flatten().filter_map(|entry| entry["name"].as_str().or(entry["key"].as_str())).collect()
+}
+
+/// The rule's stored status.
+fn status(ns: &Namespace, rule: &str) -> Value {
+    let stored = ns.field("ConfigMap", "kuberule-state-$NS", "/data/status");
+    serde_json::from_str::<Value>(stored.as_str().unwrap_or("{}")).unwrap()[rule].take()
+}
+
+/// The engine's write requests to anything but its own state, as `verb name`.
+fn writes(engine: &Engine) -> Vec<String> {
+    let managed = engine
+        .writes()
+        .into_iter()
+        .filter(|write| !write.name.starts_with("kuberule-state-") && !write.name.starts_with("fence-"));
+    managed.map(|write| format!("{} {}", write.verb, write.name)).collect()
+}
+
+/// Waits until the engine has dealt with all that it has seen so far, so that a test can assert what it did not do.
+/// A rule that is added now queues behind the others, and the status is stored only once the engine is idle.
+fn settle(ns: &Namespace, engine: &Engine) {
+    let name = unique("fence");
+    let manifest = json!({"kind": "ConfigMap", "metadata": {"name": name, "namespace": "$NS"}});
+    engine.write(&format!("{name}.yaml"), &json!({"rule": name, "actions": [{"create": manifest}]}).to_string());
+    eventually_eq(|| status(ns, &name)["matched"].take(), 1);
+}
