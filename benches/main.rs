@@ -3,6 +3,7 @@
 //! `cargo bench -- [--quick] [WORKLOAD...]`. With `--quick` the sizes are tiny: it shows that a workload works, and
 //! its figures mean nothing. Linux only, since CPU and memory are read from `/proc`.
 
+mod admission;
 mod measure;
 mod namespaces;
 mod pods;
@@ -13,7 +14,7 @@ use measure::Scale;
 
 type Workload = (&'static str, fn(Scale));
 
-const WORKLOADS: &[Workload] = &[("namespaces", namespaces::run), ("pods", pods::run)];
+const WORKLOADS: &[Workload] = &[("admission", admission::run), ("namespaces", namespaces::run), ("pods", pods::run)];
 
 fn main() {
     let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));

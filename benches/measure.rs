@@ -119,10 +119,14 @@ fn spawn(plane: &ControlPlane, command: &mut Command, log: &str) -> Process {
 
 /// `kuberule run` with its default settings, but for the rate limit.
 pub fn start_kuberule(plane: &ControlPlane, rules: &str) -> Process {
+    start_kuberule_with(plane, rules, &[])
+}
+
+pub fn start_kuberule_with(plane: &ControlPlane, rules: &str, flags: &[&str]) -> Process {
     let dir = plane.dir().join("rules");
     fs::create_dir_all(&dir).unwrap();
     fs::write(dir.join("rules.yaml"), rules).unwrap();
-    spawn(plane, kuberule().args(["run", "--qps=0"]).arg(dir), "kuberule.log")
+    spawn(plane, kuberule().args(["run", "--qps=0"]).args(flags).arg(dir), "kuberule.log")
 }
 
 /// kube-controller-manager with one controller, and its rate limit lifted.

@@ -19,7 +19,7 @@ actions:
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
-fn pod(at: usize) -> Value {
+pub fn pod(at: usize) -> Value {
     let container = |name: &str, port: u16| {
         json!({
             "name": name,

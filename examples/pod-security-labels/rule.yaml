@@ -1,4 +1,6 @@
 values:
+  # A label selector. Add-ons in other namespaces often need to be privileged.
+  namespaces: team
   labels:
     pod-security.kubernetes.io/enforce: baseline
     pod-security.kubernetes.io/warn: restricted

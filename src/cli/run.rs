@@ -13,9 +13,9 @@ use std::{
 use super::{Error, InstanceArg, print::Secrecy, rules::RuleArgs};
 use crate::{
     engine::{DryRun, Rehearsal, Settings, Write},
-    live::{self, ConfigMapOptions, Controller, Loader, Metrics},
+    live::{self, Admitter, ConfigMapOptions, Controller, Loader, Metrics},
     process::{client::Connection, health::Health, lease::ElectionOptions, signals},
-    reload, yaml,
+    reload, webhook, yaml,
 };
 
 #[derive(clap::Args)]
@@ -49,6 +49,9 @@ pub struct Run {
 
     #[command(flatten)]
     election: ElectionOptions,
+
+    #[command(flatten)]
+    webhook: webhook::Options,
 }
 
 impl Run {
@@ -74,6 +77,9 @@ impl Run {
         let options = ElectionOptions { leader_elect: self.election.leader_elect && !self.dry_run, ..self.election };
         let election = options.start(&clients, self.instance.instance.name());
         let controller = Controller::new(&clients, election.leadership(), settings, self.controller.clone());
+        let rules = self.rules.clone();
+        let check = self.config_maps.check(self.instance.instance.clone(), move || rules.overrides());
+        let admitter = Admitter::new(&controller, &clients, self.webhook.clone(), check);
 
         // Every replica reloads at the same moment, so a reload must not take one out of service.
         let is_ready = Arc::new(AtomicBool::new(false));
@@ -81,14 +87,15 @@ impl Run {
         health.report(move || ready.load(Ordering::Relaxed), Metrics(controller.clone()));
         let get_ready = async {
             controller.until_started().await;
+            admitter.until_ready().await;
             is_ready.store(true, Ordering::Relaxed);
         };
-        tokio::select! {
-            () = controller.run(stop) => {}
-            _ = futures::future::join(loader.run(&controller, changes), get_ready) => {}
-        }
+        let outcome = tokio::select! {
+            outcome = admitter.run(controller.run(stop)) => outcome,
+            _ = futures::future::join(loader.run(&controller, changes), get_ready) => Ok(()),
+        };
         election.resign().await;
-        Ok(ExitCode::SUCCESS)
+        outcome.map(|()| ExitCode::SUCCESS).map_err(Error::other)
     }
 }
 

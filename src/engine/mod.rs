@@ -232,10 +232,6 @@ impl Engine {
         self.state.lock().rules.clone()
     }
 
-    pub fn has_rules(&self) -> bool {
-        self.state.lock().has_rules
-    }
-
     pub fn catalog(&self) -> Option<Catalog> {
         self.state.lock().catalog.clone()
     }

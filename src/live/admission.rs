@@ -12,7 +12,8 @@ use super::admission_world::Live;
 use super::{Accounts, Controller};
 use crate::admission::{Admission, Namespaces, Outcome, Request, Route, Verdict};
 use crate::diagnostic::Diagnostic;
-use crate::object::{DOMAIN, KindRef, ObjectId};
+use crate::object::{KindRef, ObjectId};
+use crate::package::RULES_LABEL;
 use crate::process::client::Clients;
 use crate::rule::Operation;
 use crate::webhook::{self, Handler, Hook, Webhook};
@@ -50,9 +51,9 @@ impl Admitter {
         })
     }
 
-    /// Whether requests can be sent here.
-    pub fn is_ready(&self) -> bool {
-        *self.ready.borrow()
+    /// Waits until requests can be sent here.
+    pub async fn until_ready(&self) {
+        let _ = self.ready.subscribe().wait_for(|is_ready| *is_ready).await;
     }
 
     /// Serves until `stop`, which should follow the controller's last write, as that may need admitting.
@@ -90,7 +91,7 @@ impl Admitter {
         let Controller { engine, signals, .. } = &self.controller;
         // A kind can drop out of discovery for a moment, and its rules must not lapse meanwhile.
         let mut known = HashMap::new();
-        self.controller.until(|engine| engine.has_rules()).await;
+        self.controller.until(|engine| self.controller.has_all_rules(engine)).await;
         loop {
             let catalog = engine.catalog().unwrap_or_default();
             let resolve = |name: &KindRef| {
@@ -118,7 +119,7 @@ impl Admitter {
             plural: "configmaps".into(),
             operations: BTreeSet::from([Operation::Create, Operation::Update]),
             namespaces: Namespaces::Only([self.clients.namespace().into()].into()),
-            labels: rules_label().parse().unwrap_or_default(),
+            labels: RULES_LABEL.parse().unwrap_or_default(),
             names: None,
         })
     }
@@ -129,7 +130,7 @@ impl Admitter {
         let holds_rules = |object: &Value| {
             (&object["apiVersion"], &object["kind"]) == (&"v1".into(), &"ConfigMap".into())
                 && object["metadata"]["namespace"] == self.clients.namespace()
-                && object["metadata"]["labels"].get(rules_label()).is_some()
+                && object["metadata"]["labels"].get(RULES_LABEL).is_some()
         };
         let is_unchanged =
             |old: &Value| holds_rules(old) && ["data", "binaryData"].iter().all(|key| old[key] == object[key]);
@@ -137,10 +138,6 @@ impl Admitter {
             self.rules_check.as_ref().filter(|_| holds_rules(object) && !old.as_ref().is_some_and(is_unchanged));
         check.and_then(|check| tokio::task::block_in_place(|| check(object)).err()).unwrap_or_default()
     }
-}
-
-fn rules_label() -> String {
-    format!("{DOMAIN}/rules")
 }
 
 impl Handler for Admitter {

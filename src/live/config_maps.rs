@@ -28,6 +28,21 @@ pub struct ConfigMapOptions {
 }
 
 impl ConfigMapOptions {
+    /// Finds what the loader would refuse in a ConfigMap, short of a clash with another bundle.
+    pub fn check(
+        self,
+        instance: Instance,
+        overrides: impl Fn() -> Result<Value, Diagnostic> + Send + Sync + 'static,
+    ) -> Option<super::RulesCheck> {
+        let check = move |config_map: &Value| {
+            // Values that cannot be read are not this ConfigMap's fault.
+            let Some(values) = overrides().ok().filter(|_| is_for(config_map, &instance)) else { return Ok(()) };
+            let bundle = crate::rule::compile(&read(config_map).1.map_err(|error| vec![error])?, &values)?;
+            self.admit(bundle).map(drop).map_err(|error| vec![error])
+        };
+        self.configmaps.then(|| Box::new(check) as _)
+    }
+
     /// Whoever edits a ConfigMap can change its `account`, but not its name.
     pub(super) fn admit(self, bundle: CompiledBundle) -> Result<CompiledBundle, Diagnostic> {
         if !self.require_account || bundle.account.as_ref() == Some(&bundle.name) {

@@ -115,8 +115,12 @@ impl Controller {
 
     /// Waits until the rules of every source are in force, and each of their watches has synced or failed.
     pub async fn until_started(&self) {
-        let is_current = |engine: &Engine| self.rules.borrow().as_ref().is_some_and(|rules| rules.is(&engine.rules()));
-        self.until(|engine| self.reloads.borrow().latest.is_some() && is_current(engine) && engine.is_synced()).await;
+        self.until(|engine| self.has_all_rules(engine) && engine.is_synced()).await;
+    }
+
+    fn has_all_rules(&self, engine: &Engine) -> bool {
+        let is_whole = |rules: &RuleSet| !rules.incomplete || self.reloads.borrow().latest.is_some();
+        self.rules.borrow().as_ref().is_some_and(|rules| is_whole(rules) && rules.is(&engine.rules()))
     }
 
     /// Runs until `stop`, and then until the passes under way have ended. A standby only keeps its cache warm.

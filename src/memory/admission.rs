@@ -25,13 +25,21 @@ pub(super) struct Door<'a> {
     pub admission: &'a Admission,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    Write,
+    DryRun,
+    /// The `create` of an `admit` rule.
+    SideEffect,
+}
+
 fn engine_user() -> Value {
     json!({"username": "system:serviceaccount:kuberule:kuberule", "groups": ["system:serviceaccounts", "system:authenticated"]})
 }
 
 impl Door<'_> {
     /// Changes `verb` as the rules ask.
-    pub fn admit(&self, kind: &Kind, name: &Name, verb: &mut Verb, user: &Value, is_side_effect: bool) -> Verdict {
+    pub fn admit(&self, kind: &Kind, name: &Name, verb: &mut Verb, user: &Value, cause: Cause) -> Verdict {
         if self.admission.gates().is_empty() {
             return Verdict::default();
         }
@@ -51,8 +59,15 @@ impl Door<'_> {
         };
         super::cluster::normalise(&mut object, kind);
         let uid = uuid::Uuid::from_u64_pair(0, version).to_string();
-        let mut request =
-            admission::Request { uid, operation, object, old, user_info: user.clone(), dry_run: false, is_side_effect };
+        let mut request = admission::Request {
+            uid,
+            operation,
+            object,
+            old,
+            user_info: user.clone(),
+            dry_run: cause == Cause::DryRun,
+            is_side_effect: cause == Cause::SideEffect,
+        };
         let verdict = self.admission.admit(&mut request, self);
         match (verb, &request.old) {
             _ if verdict.patch.is_empty() => {}
@@ -72,15 +87,15 @@ impl Door<'_> {
         name: &Name,
         mut verb: Verb,
         user: &Value,
-        is_side_effect: bool,
+        cause: Cause,
     ) -> Result<Verb, ApiError> {
-        let verdict = self.admit(kind, name, &mut verb, user, is_side_effect);
+        let verdict = self.admit(kind, name, &mut verb, user, cause);
         self.memory.warnings.lock().extend(verdict.warnings);
         if verdict.denials.is_empty() { Ok(verb) } else { Err(ApiError::new(403, verdict.denials.join("\n"))) }
     }
 
-    fn write(&self, request: Request, is_side_effect: bool) -> BoxFuture<'_, Result<Bytes, ApiError>> {
-        match self.admitted(&request.kind, &request.name, request.verb, &engine_user(), is_side_effect) {
+    fn write(&self, request: Request, cause: Cause) -> BoxFuture<'_, Result<Bytes, ApiError>> {
+        match self.admitted(&request.kind, &request.name, request.verb, &engine_user(), cause) {
             Ok(verb) => self.memory.send(Request { verb, ..request }),
             Err(refusal) => std::future::ready(Err(refusal)).boxed(),
         }
@@ -89,7 +104,7 @@ impl Door<'_> {
 
 impl Cluster for Door<'_> {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, ApiError>> {
-        self.write(request, false)
+        self.write(request, Cause::Write)
     }
 
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome> {
@@ -122,7 +137,7 @@ impl World for Door<'_> {
             name: manifest.name.clone(),
             verb: Verb::Create(manifest.created(self.instance())),
         };
-        let reply = self.write(request, true).now_or_never().and_then(Result::err);
+        let reply = self.write(request, Cause::SideEffect).now_or_never().and_then(Result::err);
         reply.filter(|error| error.code != 409).map_or(Ok(()), |error| Err(error.message))
     }
 }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use admission::Door;
+use admission::{Cause, Door};
 use bytes::Bytes;
 pub use cluster::{Event, Store};
 use futures::{FutureExt, future::BoxFuture};
@@ -146,7 +146,7 @@ impl Simulation {
     ) -> Result<(Option<Arc<Value>>, Verdict), Diagnostic> {
         let kind = self.place(&mut object)?;
         let mut verb = admission.concerns(&object).then(|| Verb::Create(object.clone()));
-        let admit = |verb| self.door(admission).admit(&kind, &Name::of(&object), verb, user, false);
+        let admit = |verb| self.door(admission).admit(&kind, &Name::of(&object), verb, user, Cause::Write);
         let verdict = verb.as_mut().map(admit).unwrap_or_default();
         if !verdict.denials.is_empty() {
             return Ok((None, verdict));
@@ -163,8 +163,14 @@ impl Simulation {
     /// A user's request, which `admit` rules see first.
     pub fn send(&mut self, kind: &Kind, name: &Name, verb: Verb, user: &Value) -> Result<Arc<Value>, ApiError> {
         let admission = self.admission();
-        let verb = self.door(&admission).admitted(kind, name, verb, user, false)?;
+        let verb = self.door(&admission).admitted(kind, name, verb, user, Cause::Write)?;
         self.memory.store.lock().answer(kind, name, verb, self.now())
+    }
+
+    /// A user's dry run: `admit` rules see it, and nothing is stored.
+    pub fn rehearse(&mut self, kind: &Kind, name: &Name, verb: Verb, user: &Value) -> Result<(), ApiError> {
+        let admission = self.admission();
+        self.door(&admission).admitted(kind, name, verb, user, Cause::DryRun).map(drop)
     }
 
     fn door<'a>(&'a self, admission: &'a Admission) -> Door<'a> {

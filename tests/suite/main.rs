@@ -1,9 +1,11 @@
 //! Tests from the outside: the built program and the public library, against a real API server.
 
+mod admission;
 mod discovery;
 mod engine;
 mod harness;
 mod outside;
+mod policies;
 mod storageos;
 mod support;
 mod webhook;
