@@ -1,0 +1,106 @@
+setup:
+  values:
+    dependencies:
+      postgres:
+        url: http://postgres.shop.svc:8008/v1/health
+        namespace: shop
+        dependants:
+          - {name: importer}
+          - {name: api, kind: StatefulSet}
+  given:
+    - {use: workload, with: {namespace: shop, name: importer, replicas: 2}}
+    - {use: workload, with: {namespace: shop, name: api, kind: StatefulSet, replicas: 3}}
+---
+fixture: outage
+steps:
+  - probe: {endpoint: dependency, with: {address: "postgres.shop.svc:8008"}, path: /v1/health, error: connection refused}
+  - {use: pods, with: {of: Deployment/shop/importer, are: 0}}
+  - {use: pods, with: {of: StatefulSet/shop/api, are: 0}}
+---
+fixture: recovery
+steps:
+  - probe: {endpoint: dependency, with: {address: "postgres.shop.svc:8008"}, path: /v1/health, status: 200}
+---
+scenario: clients stop in order while the database is down, and return to their counts in the opposite order
+covers: [W13, W14, W15, fault-9, fault-10]
+steps:
+  - {use: recovery}
+  - writes: 0
+  - probe: {endpoint: dependency, status: 503, times: 2}
+  - writes: 0
+  - probe: {endpoint: dependency, status: 503, times: 1}
+  - expect:
+      Deployment/shop/importer: {spec: {replicas: 0}}
+      StatefulSet/shop/api: {spec: {replicas: 3}}
+  - waiting: {message: Deployment importer is stopping}
+  - {use: pods, with: {of: Deployment/shop/importer, are: 0}}
+  - expect: {StatefulSet/shop/api: {spec: {replicas: 0}}}
+  - {use: pods, with: {of: StatefulSet/shop/api, are: 0}}
+  - {use: recovery}
+  - advance: 1h
+  - expect:
+      StatefulSet/shop/api: {spec: {replicas: 3}}
+      Deployment/shop/importer: {spec: {replicas: 0}}
+  - {use: pods, with: {of: StatefulSet/shop/api, are: 1}}
+  - expect:
+      Deployment/shop/importer: {spec: {replicas: 2}, metadata: {annotations: null}}
+      StatefulSet/shop/api: {metadata: {annotations: null}}
+  - restart
+  - writes: 0
+---
+scenario: a restart loses nothing
+covers: [W13, W14]
+steps:
+  - {use: outage}
+  - restart
+  - writes: 0
+  - stop
+  - {use: recovery}
+  - start
+  - expect: {StatefulSet/shop/api: {spec: {replicas: 3}}}
+  - restart
+  - expect: {Deployment/shop/importer: {spec: {replicas: 0}}}
+  - {use: pods, with: {of: StatefulSet/shop/api, are: 3}}
+  - expect: {Deployment/shop/importer: {spec: {replicas: 2}}}
+---
+scenario: what someone else stopped stays stopped, and holds nobody up
+covers: [fault-4]
+steps:
+  - change: {StatefulSet/shop/api: {spec: {replicas: 0}}}
+  - {use: outage}
+  - {use: recovery}
+  - expect:
+      StatefulSet/shop/api: {spec: {replicas: 0}, metadata: {annotations: null}}
+      Deployment/shop/importer: {spec: {replicas: 2}}
+---
+scenario: a client of two dependencies returns only when both are back
+values:
+  dependencies:
+    cache: {url: "http://cache.shop.svc", namespace: shop, dependants: [{name: importer}]}
+steps:
+  - probe: {endpoint: dependency, status: 200}
+  - {use: outage}
+  - expect: {Deployment/shop/importer: {spec: {replicas: 0}}}
+  - probe: {endpoint: dependency, with: {address: cache.shop.svc}, path: /, status: 500}
+  - {use: recovery}
+  - {use: pods, with: {of: StatefulSet/shop/api, are: 3}}
+  - expect: {Deployment/shop/importer: {spec: {replicas: 0}}}
+  - waiting: {rule: watchdog-scale-postgres, message: kept down by another guard}
+  - probe: {endpoint: dependency, with: {address: cache.shop.svc}, status: 200}
+  - expect: {Deployment/shop/importer: {spec: {replicas: 2}, metadata: {annotations: null}}}
+---
+scenario: a delay starts again when the verdict has turned meanwhile
+covers: [fault-8]
+values:
+  dependencies:
+    postgres: {dependants: [{name: importer, downDelay: 1m}]}
+steps:
+  - probe: {endpoint: dependency, status: 503}
+  - advance: 59s
+  - {use: recovery}
+  - advance: 10s
+  - probe: {endpoint: dependency, status: 503}
+  - advance: 59s
+  - expect: {Deployment/shop/importer: {spec: {replicas: 2}}}
+  - advance: 1s
+  - expect: {Deployment/shop/importer: {spec: {replicas: 0}}}
