@@ -192,6 +192,10 @@ impl CallTemplate {
         })
     }
 
+    pub fn is_deletion(&self) -> bool {
+        self.line.as_ref().is_some_and(|(method, _)| method == Method::DELETE)
+    }
+
     pub fn reads(&self) -> &[Read] {
         &self.reads
     }

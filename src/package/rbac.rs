@@ -90,6 +90,12 @@ impl Deriver<'_> {
         // Whatever is written is read again after a conflict, and whatever is marked is watched for its mark.
         let marked = &["get", "list", "watch"];
         match need.access {
+            // What it does not find is asked for once more before something is deleted outside.
+            Access::Read(_)
+                if rule.all_actions().any(|it| matches!(&it.effect, Effect::Call(call) if call.is_deletion())) =>
+            {
+                grant(objects, &["get", "list", "watch"], &[]);
+            }
             Access::Read(_) => grant(objects, &["list", "watch"], &[]),
             Access::Apply if deletes(rule, &need.kind, &kind) => grant(objects, marked, &["create", "patch", "delete"]),
             Access::Apply => grant(objects, marked, &["create", "patch"]),
