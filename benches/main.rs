@@ -4,6 +4,7 @@
 //! its figures mean nothing. Linux only, since CPU and memory are read from `/proc`.
 
 mod admission;
+mod endpoints;
 mod measure;
 mod namespaces;
 mod pods;
@@ -14,7 +15,13 @@ use measure::Scale;
 
 type Workload = (&'static str, fn(Scale));
 
-const WORKLOADS: &[Workload] = &[("admission", admission::run), ("namespaces", namespaces::run), ("pods", pods::run)];
+const WORKLOADS: &[Workload] = &[
+    ("admission", admission::run),
+    ("namespaces", namespaces::run),
+    ("pods", pods::run),
+    ("poll", endpoints::poll),
+    ("probes", endpoints::probes),
+];
 
 fn main() {
     let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
