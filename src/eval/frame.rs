@@ -7,7 +7,7 @@ use std::{
 
 use minijinja::{
     Error, ErrorKind, State, Value,
-    value::{Object, ObjectRepr},
+    value::{Object, ObjectRepr, ValueKind},
 };
 
 use super::{Halt, Run};
@@ -99,15 +99,32 @@ impl Frame {
     }
 
     fn evaluate(self: &Arc<Self>, definition: &Let, arguments: Variables) -> Result<Value, Halt> {
-        let mut values = Vec::new();
+        let (mut keys, mut values) = (Vec::new(), Vec::new());
         for variables in self.rounds(definition.each.as_ref(), arguments, &definition.definitions)? {
             let item = variables.first().map(|(_, item)| item.clone()).filter(|_| definition.cases.is_empty());
             let frame = self.child(variables, &definition.definitions)?;
             if frame.holds(definition.condition.as_ref())? {
                 values.push(item.map_or_else(|| frame.first_case(definition), Ok)?);
+                keys.extend(definition.key.as_ref().map(|key| frame.key(key)).transpose()?);
+                if definition.only_first {
+                    break;
+                }
             }
         }
-        Ok(if definition.each.is_some() { values.into() } else { values.pop().into() })
+        Ok(match definition {
+            Let { key: Some(_), .. } => Value::from_pairs(keys.into_iter().zip(values)),
+            Let { each: Some(_), only_first: false, .. } => values.into(),
+            _ => values.pop().into(),
+        })
+    }
+
+    fn key(self: &Arc<Self>, expression: &Expression) -> Result<Value, Halt> {
+        let key = self.with(|context| expression.eval(context))?;
+        match key.kind() {
+            ValueKind::String => Ok(key),
+            ValueKind::Number => Ok(key.to_string().into()),
+            kind => Err(expression.site().error(format!("a `key` is a string or a number, and this is {kind}")).into()),
+        }
     }
 
     fn first_case(self: &Arc<Self>, definition: &Let) -> Result<Value, Halt> {

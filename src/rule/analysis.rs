@@ -343,6 +343,9 @@ impl Analysis<'_> {
         for condition in definition.cases.iter().flat_map(|(condition, _)| condition).chain(&definition.condition) {
             flow.add(&self.test(&scope, condition)?);
         }
+        if let Some(key) = &definition.key {
+            flow.add(&self.reads(&scope, key.reads())?);
+        }
         for (_, value) in &definition.cases {
             let value = self.reads(&scope, value.reads())?;
             flow.add(&value);

@@ -52,6 +52,7 @@ pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec
         templates: &bundle.templates,
         endpoints: &no_endpoints,
         shared_actions: Vec::new(),
+        aliases: Rc::default(),
         next_id: Rc::default(),
         files: Rc::default(),
     };
@@ -70,8 +71,9 @@ pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec
 
     all(of(&["shared"]).map(|node| node.parse::<syntax::SharedDocument>()))?;
     let shared: Vec<Node> = of(&["shared"]).filter_map(|node| node.get("shared")).collect();
-    let shared_actions = shared_actions(&shared).map_err(|error| vec![error])?;
-    let compiler = Compiler { endpoints: &endpoints, shared_actions, ..compiler };
+    let shared_actions = shared_entries(&shared, "actions").map_err(|error| vec![error])?;
+    let aliases = compiler.compile_aliases(&shared).map_err(|error| vec![error])?.into();
+    let compiler = Compiler { endpoints: &endpoints, shared_actions, aliases, ..compiler };
     let surroundings = Surroundings {
         name: bundle.name.as_str().into(),
         shared: Definitions::compile(&shared, &compiler).map_err(|error| vec![error])?,
@@ -121,9 +123,9 @@ fn rules(
     Ok(rules)
 }
 
-fn shared_actions(shared: &[Node]) -> Result<Vec<(String, Node)>, Diagnostic> {
+pub(super) fn shared_entries(shared: &[Node], key: &str) -> Result<Vec<(String, Node)>, Diagnostic> {
     let mut lists: Vec<(String, Node)> = Vec::new();
-    for (name, list) in shared.iter().filter_map(|shared| shared.get("actions")).flat_map(|lists| lists.entries()) {
+    for (name, list) in shared.iter().filter_map(|shared| shared.get(key)).flat_map(|lists| lists.entries()) {
         if let Some((_, first)) = lists.iter().find(|(other, _)| *other == name) {
             return Err(list.key_site().error(format!("`{name}` is already defined at {}", first.key_site())));
         }

@@ -30,6 +30,9 @@ pub enum Definition {
 pub struct Let {
     pub parameters: Option<Vec<String>>,
     pub each: Option<Each>,
+    /// Gathers the values in a map.
+    pub key: Option<Expression>,
+    pub only_first: bool,
     pub definitions: Arc<Definitions>,
     pub condition: Option<Expression>,
     /// The first whose condition holds gives the value. With none at all, the value is the item.
@@ -166,13 +169,24 @@ impl Let {
     fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         if !node.value().is_object() {
             let cases = vec![(None, Formula::compile(node, compiler)?)];
-            return Ok(Self { parameters: None, each: None, definitions: Arc::default(), condition: None, cases });
+            return Ok(Self {
+                parameters: None,
+                each: None,
+                key: None,
+                only_first: false,
+                definitions: Arc::default(),
+                condition: None,
+                cases,
+            });
         }
         let spec: LetSpec = node.parse().map_err(|error| match error.help_text() {
             None if error.message().starts_with("unknown") => error.help("to define a map, put it under `value`"),
             _ => error,
         })?;
         spec.args.iter().flatten().try_for_each(|name| check_name(name, &node.site()))?;
+        if (spec.key.is_some() || spec.first) && spec.each.is_none() || spec.key.is_some() && spec.first {
+            return Err(node.site().error("`key` and `first` need an `each`, and exclude each other"));
+        }
         let case = |case: &Node| {
             Ok((
                 expression(case, "if")?,
@@ -192,6 +206,8 @@ impl Let {
         Ok(Self {
             parameters: spec.args,
             each: Each::compile(node, compiler)?,
+            key: expression(node, "key")?,
+            only_first: spec.first,
             definitions: Definitions::compile(std::slice::from_ref(node), compiler)?,
             condition: expression(node, "if")?,
             cases,

@@ -1,6 +1,7 @@
 //! Compiles bundles into rules. All that can be known without objects is known, and checked, here.
 
 mod action;
+mod aliases;
 mod analysis;
 mod bundle;
 mod definitions;
@@ -65,6 +66,8 @@ pub struct Rule {
     pub on_delete: Vec<Action>,
     pub condition: Option<String>,
     pub workers: Option<usize>,
+    serial: Option<bool>,
+    pub needs_consent: bool,
     pub facts: Facts,
     pub needs: Vec<Need>,
 }
@@ -94,6 +97,7 @@ struct Compiler<'a> {
     endpoints: &'a Endpoints,
     /// The lists of actions that rules may name. One that is being compiled is left out, so none can hold itself.
     shared_actions: Vec<(String, Node)>,
+    aliases: Rc<aliases::Aliases>,
     next_id: Rc<Cell<Id>>,
     /// The digests of the template files that it has compiled.
     files: Rc<RefCell<Vec<String>>>,
@@ -146,7 +150,8 @@ impl Rule {
             return Err(at("rule").error("a rule's name is at most 63 lower-case letters, digits and inner dashes"));
         }
         let only_with_watch = ["onDelete", "condition"].into_iter().filter(|_| spec.watch.is_none());
-        let not_at_admission = ["watch", "schedule", "workers"].into_iter().filter(|_| spec.admit.is_some());
+        let not_at_admission =
+            ["watch", "schedule", "workers", "serial", "consent"].into_iter().filter(|_| spec.admit.is_some());
         if let Some(key) = only_with_watch.chain(not_at_admission).find(|key| node.get(key).is_some()) {
             let needs = if spec.admit.is_some() { "cannot be used with `admit`" } else { "needs a `watch`" };
             return Err(at(key).error(format!("`{key}` {needs}")));
@@ -185,6 +190,8 @@ impl Rule {
             on_delete: actions("onDelete")?,
             condition: spec.condition,
             workers: spec.workers.map(Into::into),
+            serial: spec.serial,
+            needs_consent: spec.consent.unwrap_or(true),
             facts: Facts::default(),
             needs: Vec::new(),
         };
@@ -233,6 +240,6 @@ impl Rule {
         };
         let listed: Vec<_> = self.facts.sources.values().filter(is_list).flat_map(|source| &source.kinds).collect();
         let mut changed = self.needs.iter().filter(|need| need.access.is_one_way());
-        changed.any(|need| listed.iter().any(|kind| kind.agrees_with(&need.kind)))
+        self.serial.unwrap_or_else(|| changed.any(|need| listed.iter().any(|kind| kind.agrees_with(&need.kind))))
     }
 }

@@ -90,6 +90,9 @@ pub fn scalar_text(value: &Value) -> Option<String> {
 
 impl Compiler<'_> {
     fn kind(&self, kind: &str, api_version: Option<&str>) -> KindRef {
+        if let Some(alias) = self.aliases.get(kind).filter(|_| api_version.is_none()) {
+            return alias.kind.clone();
+        }
         let collection: Option<Arc<Collection>> = self.endpoints.collection(kind).filter(|_| api_version.is_none());
         collection.map_or_else(|| KindRef::new(kind, api_version), |collection| collection_kind(&collection))
     }
@@ -154,6 +157,14 @@ impl Selector {
                     .error("a templated `kind` or `apiVersion` needs `kinds`, the list that it may resolve to"));
             }
         };
+        let namespace = match (part("namespace")?, kind.as_ref().and_then(Part::fixed)) {
+            (None, named) if api_version.is_none() => {
+                let listed = || node.get("kinds").map_or(Ok(Value::Null), |kinds| compiler.constant(&kinds));
+                let named = named.cloned().map_or_else(listed, Ok)?;
+                compiler.aliased_namespace(node, &named)?.map(|namespace| Part::Fixed(namespace.into()))
+            }
+            (namespace, _) => namespace,
+        };
         let names = match (part("name")?, part("names")?) {
             (Some(_), Some(_)) => return Err(node.site().error("give `name` or `names`, not both")),
             (_, Some(Part::Fixed(names))) if !names.is_array() => return Err(node.site().error("`names` is a list")),
@@ -173,7 +184,7 @@ impl Selector {
             kinds,
             kind: template(&kind),
             api_version: template(&api_version),
-            namespace: part("namespace")?,
+            namespace,
             names,
             fixed: Query::default(),
             labels: None,

@@ -87,6 +87,10 @@ pub struct RuleSpec {
     pub mode: Raw,
     /// How many of the rule's objects are written at once.
     pub workers: Option<NonZeroUsize>,
+    /// Whether plans commit one at a time. By default they do if the rule lists a kind and changes it one-way.
+    pub serial: Option<bool>,
+    /// `false` lets a mass removal go ahead unconfirmed.
+    pub consent: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
@@ -214,6 +218,12 @@ pub struct LetSpec {
     /// An expression, or a map or list of templates.
     #[schemars(with = "Option<Value>")]
     pub value: Raw,
+    /// With `each`: makes it a map, with this key for each item.
+    #[schemars(with = "Option<Expression>")]
+    pub key: Raw,
+    /// With `each`: gives only the first value, or `none`.
+    #[serde(default)]
+    pub first: bool,
     /// In place of `value`: the first case that holds.
     pub cases: Option<Vec<CaseSpec>>,
 }
@@ -393,6 +403,9 @@ pub struct SharedDocument {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SharedSpec {
+    /// Names that the bundle's selectors may give as their `kind`.
+    #[schemars(with = "Option<BTreeMap<String, AliasSpec>>")]
+    pub kinds: RawMap,
     /// Lists of actions, which `actions: NAME` stands for.
     #[schemars(with = "Option<BTreeMap<String, Vec<ActionSpec>>>")]
     pub actions: RawMap,
@@ -401,6 +414,17 @@ pub struct SharedSpec {
     #[serde(rename = "let")]
     #[schemars(with = "Option<BTreeMap<String, LetForm>>")]
     pub lets: RawMap,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct AliasSpec {
+    /// Defaults to the name being defined.
+    pub kind: Option<String>,
+    pub api_version: Option<String>,
+    /// For selectors that name no namespace. It may read `values`.
+    #[schemars(with = "Option<String>")]
+    pub namespace: Raw,
 }
 
 #[derive(Deserialize, JsonSchema)]

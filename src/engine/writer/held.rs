@@ -217,8 +217,8 @@ impl Writer<'_> {
         }
         if !unasked.is_empty() {
             self.require_fresh_reads()?;
-            if !needs_no_consent && !self.is_audit() && !self.turn.may_take_back(unasked.len(), self.pass.memo.is_broad)
-            {
+            let needs_consent = rule.needs_consent && !needs_no_consent && !self.is_audit();
+            if needs_consent && !self.turn.may_take_back(unasked.len(), self.pass.memo.is_broad) {
                 return Ok(());
             }
             let pending: Vec<_> = unasked.iter().map(|(object, tiers)| self.release(object, tiers)).collect();
