@@ -218,7 +218,12 @@ fn data_is_not_pruned_unless_the_action_asks() {
     eventually("the claim is deleted", || is_deleted("pruned"));
     settle(&ns, &engine);
     assert!(!is_deleted("kept"));
-    assert_eq!(status(&ns, "claims")["holds"], 0);
+
+    // What was left behind is still the engine's to take up again.
+    ns.create(input("a", "1"));
+    eventually("the claim is held again", || {
+        writes(&engine).iter().filter(|write| *write == "patch kept").count() == 2
+    });
 }
 
 #[test]

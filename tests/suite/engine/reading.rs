@@ -108,7 +108,7 @@ fn f15_a_wrongly_typed_value_fails_by_its_path_before_any_write_and_only_for_its
     ns.create(input("bad", "[1]"));
     let engine = Engine::run(&ns, &COPY.replace("\"{{ object.data }}\"", "{k: '{{ object.data.k | fromjson }}'}"));
     wait_for_value(&ns, "out-good", "text");
-    engine.wait_for_log("rules.yaml:5:5: ConfigMap: data.k");
+    engine.wait_for_log("rules.yaml:5:5: ConfigMap: `data.k` must be a string, not a list");
     assert_eq!(writes(&engine), ["create out-good"]);
 }
 

@@ -145,7 +145,8 @@ actions:
     engine.start();
     let printed = |text: &str| eventually(text, || engine.stdout().contains(&ns.expand(text)));
     ["# create ConfigMap $NS/out-a", "# create Secret $NS/copy", "# patch ConfigMap $NS/out-a", "db://<hidden>"]
-        .map(printed);
+        .into_iter()
+        .for_each(printed);
     engine.set_rules(&format!("{COPY}mode: retire\n"));
     printed("# delete ConfigMap $NS/out-a");
     assert!(!engine.stdout().contains("hunter2") && !engine.stdout().contains("aHVudGVy"));
