@@ -1,6 +1,7 @@
 //! Probes, polls, sessions and calls, against servers on loopback.
 
 mod calls;
+mod engine;
 mod feeds;
 mod polls;
 mod sessions;

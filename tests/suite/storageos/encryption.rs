@@ -32,7 +32,7 @@ fn serve<'a>(ns: &'a Namespace, api: &StandIn) -> Engine<'a> {
     let address = format!("127.0.0.1:{}", free_port());
     let flags = ["--webhook-addr", &address, "--webhook-url", &format!("https://{address}")];
     let mut engine = engine(ns, api, &["admission", "encryption"], &[]).with_args(&flags);
-    engine.env.push(("RUST_LOG".into(), "kuberule=trace".into()));
+    engine.env.push(("KUBERULE_LOG_LEVEL".into(), "debug".into()));
     engine.start();
     wait_for_admission(ns);
     engine

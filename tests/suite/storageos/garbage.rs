@@ -1,10 +1,11 @@
 //! Deleting nodes and namespaces, and above all not deleting them.
 
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::stand_in::StandIn;
 use super::{create_node, engine, polls_go_by, run, site};
-use crate::support::eventually;
+use crate::support::{eventually, kuberule};
 
 const AT_ONCE: [&str; 2] = ["nodeDelete.delay=0s", "namespaceDelete.delay=0s"];
 
@@ -75,20 +76,24 @@ fn nothing_is_deleted_while_the_cluster_cannot_be_listed() {
     api.add_node(&ns.name, "offline");
     api.add_namespace(&ns.name);
     let orphan = api.add_node("orphan", "offline");
-    let bind = |kind: &str| {
-        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
-        let account = json!({"kind": "ServiceAccount", "name": "engine", "namespace": "$NS"});
+    let account = json!({"kind": "ServiceAccount", "name": "engine", "namespace": "$NS"});
+    let bind = |kind: &str, role: &Value| {
+        let role = json!({"kind": "ClusterRole", "name": role});
         ns.create(json!({"kind": kind, "metadata": {"name": "$NS"}, "roleRef": role, "subjects": [account]}));
     };
     ns.create("{kind: ServiceAccount, metadata: {name: engine}}");
-    bind("RoleBinding");
+    bind("RoleBinding", &json!("cluster-admin"));
     let mut engine = engine(&ns, &api, &["deletion"], &AT_ONCE);
     engine.kubeconfig = ns.plane.service_account_kubeconfig(&ns.name, "engine");
     engine.start();
     polls_go_by(&api, "/nodes");
     assert_eq!(api.writes(), [""; 0]);
 
-    bind("ClusterRoleBinding");
+    // From here on it has the cluster-wide rights that are derived for these rules, and no more.
+    let derived = kuberule().arg("rbac").arg(engine.dir()).output().unwrap().stdout;
+    let derived = Value::deserialize(serde_yaml::Deserializer::from_slice(&derived).next().unwrap()).unwrap();
+    let role = ns.create(json!({"kind": "ClusterRole", "metadata": {"name": "$NS"}, "rules": derived["rules"]}));
+    bind("ClusterRoleBinding", &role["metadata"]["name"]);
     eventually("the orphan goes", || api.get(&orphan).is_null());
     polls_go_by(&api, "/nodes");
     assert_eq!(api.writes(), [format!("DELETE {orphan} 200")]);

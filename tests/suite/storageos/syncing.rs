@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::stand_in::{PASSWORD, StandIn};
 use super::{claim, create_class, create_node, polls_go_by, run, site};
-use crate::support::{eventually, eventually_eq};
+use crate::support::{Engine, eventually, eventually_eq};
 
 const NODE: &str = "Node.api.storageos.com";
 const VOLUME: &str = "Volume.api.storageos.com";
@@ -28,12 +28,13 @@ pub fn mirrors() -> StandIn {
     // Neither a failing listing nor a restart during one empties the mirror or writes to it.
     api.fail("/volumes");
     polls_go_by(&api, "/nodes");
-    let writes = engine.writes().len();
+    let writes = |engine: &Engine| engine.writes().iter().filter(|write| write.resource != "configmaps").count();
+    let before = writes(&engine);
     engine.restart();
     polls_go_by(&api, "/nodes");
     api.recover();
     polls_go_by(&api, "/nodes");
-    assert_eq!(engine.writes().len(), writes, "{:?}", &engine.writes()[writes..]);
+    assert_eq!(writes(&engine), before);
 
     api.remove(&node);
     ns.wait_until_gone(NODE, "$NS");

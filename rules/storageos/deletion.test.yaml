@@ -1,0 +1,74 @@
+setup:
+  values: {mirrors: {enabled: false}, pools: {enabled: false}}
+---
+scenario: a deleted Node or Namespace is deleted from the API at once
+covers: [O8, O9]
+given: [{use: node}, {Namespace/shop: {}}]
+steps:
+  - use: api-node
+  - collection: {kind: StorageOSNamespace, items: [{id: s1, name: shop, version: "7"}]}
+  - advance: 2h
+  - calls: []
+  - expect: {Node/a: {metadata: {finalizers: null}}}
+  - delete: [Node/a, Namespace/shop]
+  - calls:
+      - {delete: /nodes/n1, query: {version: "1"}}
+      - {delete: /namespaces/s1, query: {version: "7"}}
+---
+scenario: orphans are collected after their delay, which a restart begins anew
+covers: [O10]
+steps:
+  - use: api-node
+  - collection: {kind: StorageOSNamespace, items: [{id: s1, name: gone, version: "7"}]}
+  - advance: 19s
+  - restart
+  - advance: 19s
+  - calls: []
+  - advance: 1s
+  - calls: [{delete: /namespaces/s1}]
+  - reply: {delete: /nodes/n1, status: 404}
+  - advance: 10s
+  - calls: [{delete: /nodes/n1}]
+---
+scenario: what the API lists before Kubernetes does is no orphan
+covers: [O10, fault-10]
+steps:
+  - use: api-node
+  - advance: 29s
+  - give: {use: node}
+  - advance: 2h
+  - calls: []
+---
+scenario: nothing is collected while the listing fails
+covers: [O10]
+steps:
+  - use: api-node
+  - collection: {kind: StorageOSNode, error: status 503}
+  - advance: 2h
+  - calls: []
+  - waiting: {rule: storageos-node-delete}
+  - use: api-node
+  - calls: [{delete: /nodes/n1}]
+---
+scenario: a locked node is tried again until a namesake appears
+covers: [O8]
+given: {use: node}
+steps:
+  - use: api-node
+  - reply: {delete: /nodes/n1, status: 423}
+  - delete: Node/a
+  - failing: {rule: storageos-node-delete, message: status 423}
+  - calls: [{delete: /nodes/n1}]
+  - give: {use: node}
+  - advance: 2h
+  - calls: []
+---
+scenario: without collection, only a Node that had the driver counts
+covers: [O8, O10]
+values: {nodeDelete: {collect: false}}
+given: {Node/a: {}}
+steps:
+  - use: api-node
+  - delete: Node/a
+  - advance: 2h
+  - calls: []

@@ -1,0 +1,86 @@
+setup:
+  values: {mirrors: {enabled: false}, pools: {enabled: false}, nodeDelete: {enabled: false}}
+  given:
+    - use: node
+    - use: claim
+    - VolumeAttachment/data:
+        spec: {attacher: csi.storageos.com, nodeName: a, source: {persistentVolumeName: pv-data}}
+      VolumeAttachment/on-other-node:
+        spec: {attacher: csi.storageos.com, nodeName: b, source: {persistentVolumeName: pv-data}}
+      VolumeAttachment/of-other-driver:
+        spec: {attacher: other.example.com, nodeName: a, source: {persistentVolumeName: pv-data}}
+      VolumeAttachment/inline:
+        spec: {attacher: csi.storageos.com, nodeName: a, source: {}}
+---
+scenario: a fenced Pod and its attachment leave an offline node, however late the master moves
+covers: [O11, fault-6, fault-9]
+given:
+  - use: pod
+  - {use: pod, with: {name: unfenced, fenced: "false"}}
+  - {use: pod, with: {name: elsewhere, node: b}}
+  - {use: pod, with: {name: claim-missing, claims: [data, absent]}}
+steps:
+  - use: api-volume
+  - {use: api-node, with: {health: unknown}}
+  - {use: api-volume, with: {health: offline}}
+  - {use: api-node, with: {health: offline}}
+  - advance: 10m
+  - expect: {Pod/shop/db: {}}
+  - use: api-volume
+  - absent: [Pod/shop/db, VolumeAttachment/data]
+  - count: {kind: Pod, namespace: shop, is: 3}
+  - count: {kind: VolumeAttachment, is: 3}
+---
+scenario: every StorageOS volume of the Pod must be known and online
+covers: [O11]
+given:
+  - {use: claim, with: {name: logs}}
+  - {use: pod, with: {claims: [data, logs]}}
+steps:
+  - use: api-volume
+  - {use: api-node, with: {health: offline}}
+  - waiting: {rule: storageos-fence-pod, message: no master online}
+  - expect: {Pod/shop/db: {}, VolumeAttachment/data: {}}
+---
+scenario: a claim without the annotation is judged by its PersistentVolume
+covers: [O11]
+given:
+  - {use: claim, with: {name: logs}, merge: {metadata: {annotations: null}}}
+  - {use: pod, with: {claims: [data, logs]}}
+  - {use: pod, with: {name: not-ours, claims: [logs]}}
+steps:
+  - use: api-volume
+  - {use: api-node, with: {health: offline}}
+  - waiting: {rule: storageos-fence-pod, message: is missing}
+  - give: {PersistentVolume/pv-logs: {spec: {csi: {driver: csi.storageos.com}}}}
+  - waiting: {rule: storageos-fence-pod, message: no master online}
+  - give: {PersistentVolume/pv-logs: {spec: {hostPath: {path: /logs}}}}
+  - absent: Pod/shop/db
+  - expect: {Pod/shop/not-ours: {}}
+---
+scenario: nothing is fenced without the Kubernetes Node or a whole listing
+covers: [O11]
+given: {use: pod}
+steps:
+  - use: api-volume
+  - collection: {kind: StorageOSVolume, error: status 503}
+  - {use: api-node, with: {health: offline}}
+  - waiting: {rule: storageos-fence-pod, message: fresh data}
+  - delete: Node/a
+  - use: api-volume
+  - expect: {Pod/shop/db: {}, VolumeAttachment/data: {}}
+---
+scenario: a node that comes back before the Pod goes keeps its attachments
+covers: [O11]
+given: {use: pod}
+steps:
+  - use: api-volume
+  - reply: {get: /namespaces/s1/volumes/v1, status: 503}
+  - {use: api-node, with: {health: offline}}
+  - failing: {rule: storageos-fence-pod, message: fresh read}
+  - expect:
+      VolumeAttachment/data: {metadata: {labels: {storageos.com/fenced-pod: "{{ uid('Pod/shop/db') }}"}}}
+  - use: api-node
+  - {delete: Pod/shop/db, gracePeriod: 0}
+  - expect:
+      VolumeAttachment/data: {metadata: {labels: {storageos.com/fenced-pod: null}}}
