@@ -159,6 +159,8 @@ fn register_tests(env: &mut Environment<'static>) {
             value.call_method(state, method, &[affix])
         });
     }
+    env.add_test("sequence", |value: &Value| !is_missing(value) && tests::is_sequence(value));
+    env.add_test("iterable", |value: &Value| !is_missing(value) && tests::is_iterable(value));
     env.add_test("_not_in", |state: &mut State, item: &Value, container: &Value| {
         state.perform_test("in", &[item.clone(), container.clone()]).map(|found| !found)
     });

@@ -46,6 +46,8 @@ fn missing_paths_are_false() {
         "missing[1:]",
         "a[missing]",
         "omit",
+        "missing is sequence",
+        "missing is iterable",
         "missing is startingwith('')",
         "a.s is endingwith(missing)",
         "a.s.startswith(missing)",
