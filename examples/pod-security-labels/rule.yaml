@@ -1,14 +1,14 @@
 values:
-  # A label selector. Add-ons in other namespaces often need to be privileged.
-  namespaces: team
-  labels:
-    pod-security.kubernetes.io/enforce: baseline
-    pod-security.kubernetes.io/warn: restricted
+  levels: {enforce: baseline, warn: restricted, audit: restricted}
 ---
 rule: pod-security-labels
-description: A namespace has Pod Security levels from its first moment, unless it chooses its own.
-admit: {kind: Namespace, operations: [CREATE, UPDATE]}
+description: A team namespace gets each Pod Security label that it lacks.
+watch: {kind: Namespace, labels: team}
 actions:
-  - patch:
+  - each: values.levels
+    let:
+      label: "'pod-security.kubernetes.io/' ~ item.key"
+    if: label not in object.metadata.labels
+    patch:
       metadata:
-        labels: "{{ values.labels | omit(object.metadata.labels | keys) }}"
+        labels: {"{{ label }}": "{{ item.value }}"}

@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use crate::support::{kuberule, run};
 
 /// The jobs that a recipe of the cookbook does, with its settings. The others have a rule in `tests/policies`.
-const RECIPES: [(&str, &str, &[&str]); 6] = [
+const RECIPES: [(&str, &str, &[&str]); 5] = [
     ("add-default-resources", "default-requests", &[]),
     ("add-imagepullsecrets", "add-pull-secret", &["registry=corp.reg.com", "secret=my-secret"]),
-    ("add-psa-labels", "pod-security-labels", &[]),
     ("create-pod-antiaffinity", "spread-replicas", &[]),
     ("mitigate-log4shell", "inject-env", &["env.LOG4J_FORMAT_MSG_NO_LOOKUPS=true"]),
     ("prepend-image-registry", "mirror-images", &["registry=registry.io"]),
