@@ -21,6 +21,7 @@ pub mod package;
 pub mod process;
 pub mod reload;
 pub mod rule;
+pub mod scenario;
 pub mod schema;
 pub mod template;
 pub mod units;

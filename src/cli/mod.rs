@@ -11,6 +11,7 @@ mod render;
 mod rules;
 mod run;
 mod status;
+mod test;
 
 use std::process::ExitCode;
 
@@ -47,6 +48,8 @@ enum Command {
     Render(render::Render),
     /// Report every error that can be known without objects
     Check(check::Check),
+    /// Run the scenarios in *.test.yaml files, in memory or against a cluster
+    Test(test::Test),
     /// Let a rule take back the objects that it is holding back
     Confirm(confirm::Confirm),
     /// Show how the rules of a running engine are doing
@@ -85,11 +88,14 @@ fn block_on<T>(task: impl Future<Output = Result<T, Error>>) -> Result<T, Error>
 
 impl Cli {
     fn run(self, shipped: &Shipped) -> Result<ExitCode, Error> {
-        let _log = self.log.init().map_err(Error::other)?;
+        // A scenario says itself what went wrong, and the engine's log would bury that.
+        let is_quiet = matches!(self.command, Command::Test(_)) && self.log.log_level < tracing::Level::DEBUG;
+        let _log = (!is_quiet).then(|| self.log.init()).transpose().map_err(Error::other)?;
         match self.command {
             Command::Run(run) => block_on(run.run()),
             Command::Render(render) => render.run(),
             Command::Check(check) => check.run(),
+            Command::Test(test) => test.run(),
             Command::Confirm(confirm) => block_on(confirm.run()),
             Command::Status(status) => block_on(status.run()),
             Command::Rbac(package) => package.rbac(),

@@ -165,6 +165,7 @@ impl Planner {
         if !frame.holds(action.condition.as_ref())? {
             return Ok(());
         }
+        action.reached.get_or_init(|| ());
         if let rule::Effect::Group(members) = &action.effect {
             return members.iter().try_for_each(|member| self.action(&frame, member));
         }

@@ -23,6 +23,9 @@ pub struct Bundle {
     pub digest: String,
 }
 
+/// A directory of objects for scenarios.
+const TEST_DATA: &str = "testdata";
+
 type FilesByKey = BTreeMap<String, Arc<Source>>;
 
 /// Reads a rule file, or a directory of them with everything below it.
@@ -58,6 +61,7 @@ fn own_files(walker: &mut Walker, path: &Path) -> Result<FilesByKey, Diagnostic>
         // A lone file may lie in a large directory that is not its own, so what is below that is left alone.
         found.extend(walker.files_in(root, 1, |kind| kind == FileType::Template)?);
     }
+    found.retain(|file| !relative(file, root).iter().any(|part| part == TEST_DATA));
     let mut files = FilesByKey::new();
     for file in found {
         let mut key = key_of(&relative(&file, root));

@@ -44,6 +44,12 @@ pub fn test_files(path: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     Ok(files.into_iter().map(|file| file.shown).filter(|path| FileType::of(path) == Some(FileType::Test)).collect())
 }
 
+/// The `*.test.yaml` files in a directory itself, sorted.
+pub fn test_files_beside(directory: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
+    let files = walk::snapshot(directory, |walker| walker.files_in(directory, 1, |kind| kind == FileType::Test))?;
+    Ok(files.into_iter().map(|file| file.shown).collect())
+}
+
 /// The text of one file that is no larger than a rule file may be.
 pub fn source(path: &Path) -> Result<Arc<Source>, Diagnostic> {
     files::File::at(path).read(MAX_RULE_FILE_BYTES)

@@ -38,6 +38,8 @@ pub struct Action {
     /// Rises in the order written.
     pub id: Id,
     pub verb: &'static str,
+    /// Set once an evaluation has come to it, for `test --coverage`. No evaluation reads it.
+    pub reached: std::sync::OnceLock<()>,
     pub site: Site,
     pub each: Option<Each>,
     pub definitions: Arc<Definitions>,
@@ -204,6 +206,7 @@ impl Action {
         Ok(Self {
             id,
             verb,
+            reached: Default::default(),
             site: value.key_site(),
             each: Each::compile(node, compiler)?,
             definitions: Definitions::compile(std::slice::from_ref(node), compiler)?,

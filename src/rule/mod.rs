@@ -224,6 +224,13 @@ impl Rule {
         }
     }
 
+    /// As if its `mode` had been edited.
+    pub fn set_mode(&mut self, mode: Mode) {
+        if std::mem::replace(&mut self.mode, mode) != mode {
+            self.digest = fingerprint(&(&self.digest, mode));
+        }
+    }
+
     /// Every action, groups and their members included, in the order written.
     pub fn all_actions(&self) -> impl Iterator<Item = &Action> {
         Action::flatten(&self.actions).chain(Action::flatten(&self.on_delete))

@@ -1,0 +1,98 @@
+//! `kuberule test`
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Instant,
+};
+
+use super::{Error, error::has_colour};
+use crate::{
+    diagnostic::Diagnostic,
+    load,
+    scenario::{self, InMemory, Inputs, Outcome, Scenario, Stage},
+};
+
+#[derive(clap::Args)]
+pub struct Test {
+    /// Test files, or directories that hold *.test.yaml files
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+
+    /// A file that overrides the bundles' values; later ones win
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+
+    /// Overrides one value, after the files
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+
+    /// Run only the scenarios that have this in their name, or as an entry of `covers`
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+
+    /// List the actions that no scenario reached
+    #[arg(long)]
+    coverage: bool,
+}
+
+impl Test {
+    pub fn run(self) -> Result<ExitCode, Error> {
+        let (started, scenarios) = (Instant::now(), self.scenarios()?);
+        let mut inputs = Inputs::new(load::overrides(&self.values, &self.set)?);
+        let mut stage: Box<dyn Stage> = Box::new(InMemory);
+        let mut outcomes = Vec::new();
+        for scenario in &scenarios {
+            let outcome = scenario::run(scenario, &mut *stage, &mut inputs);
+            // The exit code must tell of failures even if nobody reads on.
+            report(&outcome).ok();
+            outcomes.push(outcome);
+        }
+        if let Some(path) = &self.junit {
+            let unwritable = |error| Diagnostic::general(format!("cannot write {}: {error}", path.display()));
+            std::fs::write(path, scenario::junit(&outcomes)).map_err(unwritable)?;
+        }
+        if self.coverage {
+            report_coverage(&inputs).ok();
+        }
+        let failed = outcomes.iter().filter(|outcome| outcome.failure.is_some()).count();
+        let seconds = started.elapsed().as_secs_f64();
+        writeln!(io::stdout(), "{} passed, {failed} failed in {seconds:.2}s", outcomes.len() - failed).ok();
+        Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn scenarios(&self) -> Result<Vec<Scenario>, Error> {
+        let mut scenarios = Vec::new();
+        for path in &self.paths {
+            scenarios.extend(scenario::read(path)?);
+        }
+        if let Some(text) = &self.filter {
+            scenarios.retain(|scenario| scenario.name.contains(text) || scenario.covers.contains(text));
+            if scenarios.is_empty() {
+                return Err(Diagnostic::general(format!("no scenario matches `{text}`")).into());
+            }
+        }
+        Ok(scenarios)
+    }
+}
+
+fn report(Outcome { scenario, failure, .. }: &Outcome) -> io::Result<()> {
+    let (mut out, file, name) = (io::stdout(), &scenario.site.source.name, &scenario.name);
+    match failure {
+        Some(failure) => writeln!(out, "FAIL {file}: {name}\n{}\n", failure.render(has_colour(&io::stdout()))),
+        None => writeln!(out, "ok   {file}: {name}"),
+    }
+}
+
+fn report_coverage(inputs: &Inputs) -> io::Result<()> {
+    let (mut out, actions) = (io::stdout(), inputs.coverage());
+    for action in actions.iter().filter(|action| !action.is_reached) {
+        writeln!(out, "not reached: {}: `{}` of rule {}", action.site, action.verb, action.rule)?;
+    }
+    writeln!(out, "{} of {} actions reached", actions.iter().filter(|action| action.is_reached).count(), actions.len())
+}
