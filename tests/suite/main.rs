@@ -1,11 +1,13 @@
 //! Tests from the outside: the built program and the public library, against a real API server.
 
 mod admission;
+mod cookbook;
 mod discovery;
 mod engine;
 mod harness;
 mod outside;
 mod policies;
+mod sidecar;
 mod storageos;
 mod support;
 mod webhook;
