@@ -226,6 +226,17 @@ mod tests {
     }
 
     #[test]
+    fn a_hundred_thousand_timers_queue_nothing_until_their_times() {
+        let (mut queue, time) = (Queue::default(), |second| Timestamp::from_second(second as i64).unwrap());
+        (0..100_000).for_each(|name| queue.done(&holder("a", name), Some(time(1000 + name)), None));
+        queue.fire_timers(time(999));
+        assert!(queue.is_idle());
+        assert_eq!(queue.next_timer(), Some(time(1000)));
+        queue.fire_timers(time(1002));
+        assert_eq!((queue.depth("a"), queue.next_timer()), (3, Some(time(1003))));
+    }
+
+    #[test]
     fn backoff_doubles_from_five_milliseconds_to_a_thousand_seconds() {
         let waits = [1, 2, 3, 18, 19, u32::MAX].map(|failures| backoff(failures).as_millis());
         assert_eq!(waits, [5, 10, 20, 655_360, 1_000_000, 1_000_000]);
