@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::rule::Operation;
 use crate::template::to_template;
 
+pub(super) type Variables = Vec<(Arc<str>, minijinja::Value)>;
+
 /// A write that the API server is about to make.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
@@ -22,8 +24,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// `old` and `request`, as rules see them.
-    pub(super) fn variables(&self) -> Vec<(Arc<str>, minijinja::Value)> {
+    /// `object`, `old` and `request`, as rules see them.
+    pub(super) fn variables(&self) -> Variables {
         let metadata = |key: &str| self.object["metadata"][key].as_str().unwrap_or_default().into();
         let request = minijinja::Value::from_pairs([
             ("uid", self.uid.as_str().into()),
@@ -33,7 +35,11 @@ impl Request {
             ("userInfo", to_template(&self.user_info)),
             ("dryRun", self.dry_run.into()),
         ]);
-        vec![("old".into(), self.old.as_ref().map(to_template).into()), ("request".into(), request)]
+        vec![
+            ("object".into(), to_template(&self.object)),
+            ("old".into(), self.old.as_ref().map(to_template).into()),
+            ("request".into(), request),
+        ]
     }
 }
 

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::request::Variables;
 use super::{Gate, Outcome, Request, Verdict, World};
 use crate::endpoint::Feed;
 use crate::eval::{Effect, Halt, Input, Manifest, Plan, Step, View, evaluate};
 use crate::merge::Style;
-use crate::object::{Instance, KindRef, ObjectId, Query, Stored};
+use crate::object::{Instance, KindRef, ObjectId, Query, Stored, is_secret};
 use crate::rule::{Mode, Operation, Rule};
 use crate::schema::Kind;
 
@@ -22,14 +23,13 @@ pub struct Run<'a, W> {
     verdict: Verdict,
     /// The object as it arrived, once a rule has changed it.
     original: Option<Value>,
-    /// The object as it is now, in the evaluator's form.
-    subject: Option<Arc<Stored>>,
-    variables: Option<Vec<(Arc<str>, minijinja::Value)>>,
+    /// The object as it is now, in the forms that the evaluator takes.
+    subject: Option<(Arc<Stored>, Variables)>,
 }
 
 impl<'a, W: World> Run<'a, W> {
     pub fn new(request: &'a mut Request, world: &'a W) -> Self {
-        Self { request, world, verdict: Verdict::default(), original: None, subject: None, variables: None }
+        Self { request, world, verdict: Verdict::default(), original: None, subject: None }
     }
 
     pub fn through<'g>(mut self, gates: impl Iterator<Item = &'g Gate>) -> Verdict {
@@ -63,12 +63,15 @@ impl<'a, W: World> Run<'a, W> {
     /// A rule that fails leaves the object as it found it.
     fn rule(&mut self, gate: &Gate, kind: &Arc<Kind>) -> Result<(), String> {
         let (rule, instance) = (&gate.rule, self.world.instance());
-        let subject = match self.subject.take() {
+        let (identity, variables) = match self.subject.take() {
             Some(subject) => subject,
-            None => subject(kind, &self.request.object, instance).map_err(|error| error.to_string())?,
+            None => {
+                let identity = identity(kind, &self.request.object, instance).map_err(|error| error.to_string())?;
+                (identity.into(), self.request.variables())
+            }
         };
-        let mut input = Input::new(rule, Some(self.subject.insert(subject).clone()), instance, self.world.now());
-        input.variables = self.variables.get_or_insert_with(|| self.request.variables()).clone();
+        self.subject = Some((identity.clone(), variables.clone()));
+        let input = Input { variables, ..Input::new(rule, Some(identity), instance, self.world.now()) };
         let mut view = WithCreated { cluster: self.world.view(rule, &input.holder), created: Vec::new() };
         for _ in 0..MOST_PASSES {
             let plan = evaluate(rule, &input, &view.shared());
@@ -168,14 +171,13 @@ impl<'a, W: World> Run<'a, W> {
     }
 }
 
-/// The object without its record. Whoever sends the request writes that too, and could hide fields under a forged layer.
-fn subject(kind: &Arc<Kind>, object: &Value, instance: &Instance) -> serde_json::Result<Arc<Stored>> {
-    let mut object = Cow::Borrowed(object);
-    let record = instance.annotation(&kind.kind);
-    if object["metadata"]["annotations"].get(&record).is_some() {
-        object.to_mut()["metadata"]["annotations"][record] = "".into();
-    }
-    Stored::whole(kind, &object, instance).map(Arc::new)
+/// What the evaluator needs besides the variable `object`: whose it is, and a Secret's values, to keep them hidden.
+///
+/// It has no record. Whoever sends the request writes that too, and could hide fields under a forged layer.
+fn identity(kind: &Arc<Kind>, object: &Value, instance: &Instance) -> serde_json::Result<Stored> {
+    let (metadata, data) = (&object["metadata"], is_secret(kind).then_some(&object["data"]));
+    let metadata = json!({"name": metadata["name"], "namespace": metadata["namespace"], "uid": metadata["uid"]});
+    Stored::whole(kind, &json!({"metadata": metadata, "data": data}), instance)
 }
 
 fn is_denial(step: &Step) -> bool {

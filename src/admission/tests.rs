@@ -90,10 +90,10 @@ const APPEND: &str = r#"{patch: {data: {k: "{{ object.data.k }}NAME"}}}"#;
 #[test]
 fn rules_mutate_once_each_in_name_order_and_are_then_judged_together() {
     let deny = r#"{deny: "{{ request.userInfo.username }} sent {{ object.data.k }}"}"#;
-    let rules = [("z", APPEND), ("b", deny), ("y", APPEND), ("a", deny), ("c", "{warn: careful}")];
+    let rules = [("z", APPEND), ("b", deny), ("x", APPEND), ("a", deny), ("c", "{warn: careful}")];
     let verdict = Bench::default()
         .admit(&rules.map(|(name, actions)| rule(name, &actions.replace("NAME", name))).concat(), &mut request("ns"));
-    assert_eq!(verdict.denials, ["a: someone sent vyz", "b: someone sent vyz"]);
+    assert_eq!(verdict.denials, ["a: someone sent vxz", "b: someone sent vxz"]);
     assert_eq!(verdict.warnings, ["c: careful"]);
 }
 
@@ -176,4 +176,12 @@ fn a_record_sent_with_the_object_hides_nothing_from_the_rules() {
     forged.hold(Tier::Patched, &Holder::from("a/ConfigMap/ns/a".to_owned()), want, None, schema);
     request.object = forged.close(&bench.instance);
     assert_eq!(bench.admit(&rule("a", "{deny: '{{ object.data.k }}'}"), &mut request).denials, ["a: forbidden"]);
+}
+
+#[test]
+fn messages_hide_the_values_of_a_secret_that_is_being_admitted() {
+    let mut request = request("ns");
+    (request.object["kind"], request.object["data"]["k"]) = ("Secret".into(), "aHVudGVyMg==".into());
+    let rules = rule("a", "{deny: 'weak: {{ object.data.k | b64dec }}'}").replace("ConfigMap", "Secret");
+    assert_eq!(Bench::default().admit(&rules, &mut request).denials, ["a: weak: <hidden>"]);
 }

@@ -58,8 +58,7 @@ impl Run {
         }
     }
 
-    /// The rule's own object, without the holder's work and that of later holders.
-    pub(super) fn see_subject(&self, source: Id, object: &Arc<Stored>) -> Result<Json, Halt> {
+    pub(super) fn note_subject(&self, source: Id, object: &Arc<Stored>) {
         self.learn_secrets(object);
         let query = Query::default().narrowed_to(&object.name);
         self.notes.lock().readings.push(Reading {
@@ -68,6 +67,10 @@ impl Run {
             query,
             found: vec![object.clone()],
         });
+    }
+
+    /// The rule's own object, without the holder's work and that of later holders.
+    pub(super) fn see_subject(&self, source: Id, object: &Stored) -> Result<Json, Halt> {
         Ok(self.open(object)?.view(|holder| !self.hides(source, holder)))
     }
 

@@ -40,7 +40,7 @@ pub struct Input {
     pub instance: Instance,
     pub holder: Holder,
     pub object: Option<Arc<Stored>>,
-    /// `old` and `request`, at admission.
+    /// `object`, `old` and `request`, at admission, where the selector has been matched already.
     pub variables: Vec<(Arc<str>, minijinja::Value)>,
     pub now: Timestamp,
     /// From the holder's previous plan.

@@ -75,13 +75,18 @@ impl Planner {
         let (rule, input) = (&run.rule, &run.input);
         let mut variables = input.variables.clone();
         if let Some((subject, object)) = rule.subject.as_ref().zip(input.object.as_ref()) {
-            let seen = run.see_subject(subject.id, object)?;
-            if mismatch(subject, &seen).is_some() {
-                self.stance = Stance::Unmatched;
-                return Ok(());
+            run.note_subject(subject.id, object);
+            if let Some((_, admitted)) = variables.iter().find(|(name, _)| **name == *"object") {
+                self.object = admitted.clone();
+            } else {
+                let seen = run.see_subject(subject.id, object)?;
+                if mismatch(subject, &seen).is_some() {
+                    self.stance = Stance::Unmatched;
+                    return Ok(());
+                }
+                self.object = to_template(&seen);
+                variables.push(("object".into(), self.object.clone()));
             }
-            self.object = to_template(&seen);
-            variables.push(("object".into(), self.object.clone()));
         }
         let frame = Frame::new(&run, None, variables, &rule.shared).child(Vec::new(), &rule.definitions)?;
         if rule.mode == Mode::Retire || !frame.holds(rule.when.as_ref())? {

@@ -79,6 +79,10 @@ struct Call<'a> {
 /// The API server calls mutating webhooks in turn, so each one serves a range of rule names: whichever of them match a
 /// request, rules run once each and in order.
 pub fn webhooks(hooks: &[Hook], mutating: bool, address: &Address, authorities: &str) -> Vec<Value> {
+    calls(hooks, mutating).iter().map(|call| webhook(call, address, authorities)).collect()
+}
+
+fn calls(hooks: &[Hook], mutating: bool) -> Vec<Call<'_>> {
     let by_name: BTreeMap<_, _> =
         hooks.iter().filter(|hook| hook.mutates == mutating).map(|h| ((&h.group, &h.plural, &h.rule), h)).collect();
     let mut calls: Vec<Call> = Vec::new();
@@ -95,7 +99,7 @@ pub fn webhooks(hooks: &[Hook], mutating: bool, address: &Address, authorities: 
             None => calls.push(Call { first: &hook.rule, last: &hook.rule, creates: hook.creates, widest: hook }),
         }
     }
-    calls.iter().map(|call| webhook(call, address, authorities)).collect()
+    calls
 }
 
 fn webhook(call: &Call, address: &Address, authorities: &str) -> Value {
@@ -144,7 +148,14 @@ fn webhook(call: &Call, address: &Address, authorities: &str) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{select, subsequence};
+
     use super::*;
+
+    const PLACES: [&str; 2] = ["a", "b"];
+    const PLURALS: [&str; 2] = ["pods", "services"];
+    const OPERATIONS: [Operation; 2] = [Operation::Create, Operation::Update];
 
     fn hook(rule: &str, plural: &str, labels: &str) -> Hook {
         Hook {
@@ -156,39 +167,69 @@ mod tests {
             version: "v1".into(),
             plural: plural.into(),
             operations: [Operation::Create].into(),
-            namespaces: Namespaces::Except(["kube-system".into()].into()),
-            labels: Selector::from_value(&json!(labels)).unwrap(),
+            namespaces: Namespaces::Except(BTreeSet::new()),
+            labels: labels.parse().unwrap(),
             names: None,
         }
     }
 
-    fn calls(hooks: &[Hook]) -> Vec<(String, Value)> {
-        let address = Address::Service { namespace: "n".into(), name: "s".into() };
-        let summary = |webhook: Value| {
-            (webhook["clientConfig"]["service"]["path"].as_str().unwrap().to_owned(), webhook["objectSelector"].clone())
+    fn any_hook() -> impl Strategy<Value = Hook> {
+        let places = || subsequence(PLACES.map(String::from).to_vec(), 1..=2).prop_map(BTreeSet::from_iter);
+        let namespaces = prop_oneof![places().prop_map(Namespaces::Only), places().prop_map(Namespaces::Except)];
+        let selector =
+            (select(&PLURALS[..]), select(&["", "x", "x=a", "!x"][..]), namespaces, prop::option::of(places()));
+        (selector, subsequence(&OPERATIONS[..], 1..=2), any::<bool>()).prop_map(
+            |((plural, labels, namespaces, names), operations, fails_closed)| Hook {
+                namespaces,
+                names,
+                fails_closed,
+                operations: operations.into_iter().collect(),
+                ..hook("", plural, labels)
+            },
+        )
+    }
+
+    /// The plural, operation, namespace, name and the label `x`.
+    type Sent = (&'static str, Operation, &'static str, &'static str, Option<&'static str>);
+
+    fn selects(hook: &Hook, (plural, operation, namespace, name, label): Sent) -> bool {
+        let is_in_place = match &hook.namespaces {
+            Namespaces::Only(named) => named.contains(namespace),
+            Namespaces::Except(spared) => !spared.contains(namespace),
         };
-        webhooks(hooks, true, &address, "").into_iter().map(summary).collect()
+        is_in_place
+            && hook.plural == plural
+            && hook.operations.contains(&operation)
+            && hook.names.as_ref().is_none_or(|names| names.contains(name))
+            && hook.labels.matches(|_| label)
     }
 
     #[test]
     fn neighbours_share_the_call_of_the_one_that_covers_them() {
         let hooks = [hook("c", "pods", ""), hook("b", "services", ""), hook("a", "pods", "x")];
-        assert_eq!(calls(&hooks), [("/mutate/a/c".into(), json!({})), ("/mutate/b/b".into(), json!({}))]);
+        let calls = calls(&hooks, true).into_iter().map(|call| (call.first, call.last, call.widest.rule.as_str()));
+        assert_eq!(calls.collect::<Vec<_>>(), [("a", "c", "c"), ("b", "b", "b")]);
     }
 
-    #[test]
-    fn sharing_never_widens_a_webhook_or_changes_how_it_fails() {
-        let base = hook("a", "pods", "x");
-        let other = hook("b", "pods", "x");
-        for different in [
-            hook("b", "pods", "y"),
-            Hook { fails_closed: true, ..other.clone() },
-            Hook { operations: [Operation::Update].into(), ..other.clone() },
-            Hook { namespaces: Namespaces::Only(["kube-system".into()].into()), ..other.clone() },
-            Hook { names: Some(["n".into()].into()), ..hook("b", "pods", "") },
-        ] {
-            let paths: Vec<_> = calls(&[base.clone(), different]).into_iter().map(|(path, _)| path).collect();
-            assert_eq!(paths, ["/mutate/a/a", "/mutate/b/b"]);
+    proptest! {
+        #![proptest_config(crate::units::seeded())]
+
+        #[test]
+        fn each_matching_rule_runs_once_in_order_and_no_call_is_wasted(mut hooks in prop::collection::vec(any_hook(), 0..10)) {
+            hooks.iter_mut().enumerate().for_each(|(at, hook)| hook.rule = at.to_string());
+            let calls = calls(&hooks, true);
+            for bits in 0..48 {
+                let bit = |at: usize| bits >> at & 1;
+                let sent = (PLURALS[bit(0)], OPERATIONS[bit(1)], ["a", "c"][bit(2)], PLACES[bit(3)], PLACES.get(bits >> 4).copied());
+                let matching: Vec<&Hook> = hooks.iter().filter(|hook| selects(hook, sent)).collect();
+                let mut ran = Vec::new();
+                for call in calls.iter().filter(|call| selects(call.widest, sent)) {
+                    let served: Vec<&Hook> = matching.iter().copied().filter(|hook| (call.first..=call.last).contains(&&*hook.rule)).collect();
+                    prop_assert!(!served.is_empty() && served.iter().all(|hook| hook.fails_closed == call.widest.fails_closed));
+                    ran.extend(served);
+                }
+                prop_assert_eq!(ran, matching);
+            }
         }
     }
 }

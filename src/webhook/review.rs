@@ -1,8 +1,9 @@
 //! The wire format: `AdmissionReview` requests and replies, and the path that carries the route.
 
 use base64::Engine as _;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
 
 use crate::admission::{Request, Route, Verdict};
 use crate::rule::Operation;
@@ -38,8 +39,8 @@ enum Version {
 struct IncomingRequest {
     uid: String,
     operation: Operation,
-    object: Option<Value>,
-    old_object: Option<Value>,
+    object: Option<Object>,
+    old_object: Option<Object>,
     #[serde(default)]
     user_info: Value,
     dry_run: Option<bool>,
@@ -52,20 +53,48 @@ struct WriteOptions {
     field_manager: Option<String>,
 }
 
+/// Parsed without `metadata.managedFields`, which no rule sees and which can be half of the text.
+#[derive(Default)]
+struct Object<const IS_METADATA: bool = false>(Map<String, Value>);
+
+impl<'de, const IS_METADATA: bool> Deserialize<'de> for Object<IS_METADATA> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de, const IS_METADATA: bool> Visitor<'de> for Object<IS_METADATA> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            let value = match key.as_str() {
+                "managedFields" if IS_METADATA => map.next_value::<IgnoredAny>().map(|_| None)?,
+                "metadata" if !IS_METADATA => Some(Value::Object(map.next_value::<Object<true>>()?.0)),
+                _ => Some(map.next_value()?),
+            };
+            self.0.extend(value.map(|value| (key, value)));
+        }
+        Ok(self)
+    }
+}
+
 pub fn parse(body: &[u8]) -> Result<Request, Malformed> {
     let Incoming { request, .. } = serde_json::from_slice(body).map_err(|error| match error.is_data() {
         true => Malformed::Shape(error.line(), error.column()),
         false => Malformed::Syntax(error.line(), error.column()),
     })?;
-    let object = match request.operation {
-        Operation::Delete => request.old_object.clone(),
-        Operation::Create | Operation::Update => request.object,
-    };
+    let [object, old] = [request.object, request.old_object].map(|object| object.map(|object| Value::Object(object.0)));
+    let object = if request.operation == Operation::Delete { old.clone() } else { object };
     Ok(Request {
         uid: request.uid,
         operation: request.operation,
-        object: object.filter(Value::is_object).ok_or(Malformed::NoObject)?,
-        old: request.old_object,
+        object: object.ok_or(Malformed::NoObject)?,
+        old,
         user_info: request.user_info,
         dry_run: request.dry_run.unwrap_or(false),
         is_side_effect: request
@@ -157,9 +186,21 @@ mod tests {
     }
 
     #[test]
+    fn only_the_managed_fields_are_left_out() {
+        let nested = json!({"metadata": {"managedFields": 1}});
+        let object = |metadata| json!({"metadata": metadata, "managedFields": 1, "spec": nested});
+        let sent = object(json!({"name": "a", "managedFields": [{}]}));
+        let request = parse(&review(json!({"uid": "u", "operation": "CREATE", "object": sent}))).unwrap();
+        assert_eq!(request.object, object(json!({"name": "a"})));
+    }
+
+    #[test]
     fn malformed_reviews_are_refused_without_quoting_them() {
         assert!(matches!(parse(b"{\"request\": "), Err(Malformed::Syntax(..))));
-        assert_eq!(parse(&review(json!({"uid": "u", "operation": "CREATE", "object": 1}))), Err(Malformed::NoObject));
+        assert_eq!(
+            parse(&review(json!({"uid": "u", "operation": "CREATE", "object": null}))),
+            Err(Malformed::NoObject)
+        );
         let error = parse(&review(json!({"uid": "u", "operation": "hunter2"}))).unwrap_err();
         assert!(matches!(error, Malformed::Shape(..)) && !error.to_string().contains("hunter2"), "{error}");
     }
