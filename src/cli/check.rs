@@ -1,18 +1,48 @@
 //! `kuberule check`
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use super::{Error, rules::RuleArgs};
+use crate::{diagnostic::Diagnostic, load, memory::learn_kinds, rule::lint, schema::Catalog};
 
 #[derive(clap::Args)]
 pub struct Check {
     #[command(flatten)]
     rules: RuleArgs,
+
+    /// CRDs, whose kinds are then checked too: a file, a directory, or - for stdin
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+
+    /// Only warn of kinds, fields and values that are unknown here, as when the cluster is newer than this program
+    #[arg(long)]
+    lenient: bool,
 }
 
 impl Check {
     pub fn run(self) -> Result<ExitCode, Error> {
-        let count = self.rules.compile()?.rules().count();
+        let (rules, mut catalog) = (self.rules.compile()?, Catalog::builtin());
+        for file in &self.filename {
+            learn_kinds(&mut catalog, &load::objects(file)?)?;
+        }
+        let mut errors = Vec::new();
+        for (path, bundle) in self.rules.paths.iter().zip(rules.bundles()) {
+            if !bundle.declares_rules {
+                let error = Diagnostic::general(format!("{} holds no rules", path.display()));
+                errors.push(error.help("rules are read from *.yaml and *.yml files, except *.test.yaml"));
+            }
+            for finding in lint(bundle, &catalog) {
+                if self.lenient && !finding.is_certain {
+                    eprintln!("warning: {}", finding.error);
+                } else {
+                    errors.push(finding.error);
+                }
+            }
+        }
+        if !errors.is_empty() {
+            return Err(errors.into());
+        }
+        let count = rules.rules().count();
         eprintln!("{count} rule{}, no errors", if count == 1 { "" } else { "s" });
         Ok(ExitCode::SUCCESS)
     }

@@ -196,6 +196,10 @@ impl CallTemplate {
         self.line.as_ref().is_some_and(|(method, _)| method == Method::DELETE)
     }
 
+    pub fn endpoint(&self) -> &str {
+        &self.target.definition.name
+    }
+
     pub fn reads(&self) -> &[Read] {
         &self.reads
     }

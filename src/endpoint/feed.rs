@@ -123,6 +123,10 @@ impl FeedTemplate {
         })
     }
 
+    pub fn endpoint(&self) -> &str {
+        &self.target.definition.name
+    }
+
     pub fn reads(&self) -> &[Read] {
         &self.reads
     }

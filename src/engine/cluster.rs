@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     endpoint::{Call, CallOutcome},
-    object::{Holder, Name, ObjectId, Secrets},
+    object::{HIDDEN, Holder, Name, ObjectId, Secrets},
     schema::Kind,
 };
 
@@ -71,6 +71,33 @@ impl ApiError {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), retry_after: None }
     }
+
+    /// The server quotes what it refuses, and that may have been made from a secret value.
+    pub fn redacted(&self, secrets: &Secrets) -> String {
+        let quoted = self.message.split_once(" value: ").filter(|_| !secrets.is_empty());
+        let message = quoted.map_or_else(
+            || self.message.clone(),
+            |(before, after)| {
+                let reason = ["field is immutable", "Forbidden"].into_iter().find(|reason| after.contains(reason));
+                format!("{before} value: {HIDDEN} {}", reason.unwrap_or_default())
+            },
+        );
+        secrets.redact(message.trim_end())
+    }
+}
+
+/// Whether a message of the server's refuses a change to an immutable field.
+pub fn is_immutable(message: &str) -> bool {
+    let reasons = [
+        "immutable",
+        "updates to statefulset spec",
+        "pod updates may not change",
+        "may not change once set",
+        "updates to parameters are forbidden",
+        "cannot change roleRef",
+        "are forbidden",
+    ];
+    message.contains("is invalid") && reasons.iter().any(|reason| message.contains(reason))
 }
 
 /// A write that a dry run leaves out.

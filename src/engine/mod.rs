@@ -22,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-pub use cluster::{ApiError, Cluster, Part, Rehearsal, Request, Verb, Write};
+pub use cluster::{ApiError, Cluster, Part, Rehearsal, Request, Verb, Write, is_immutable};
 pub use inventory::{Inventory, Written};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -53,6 +53,8 @@ pub struct Settings {
     pub clock: Clock,
     /// If set, it is given each write, none is sent, and the engine goes on as if all had been.
     pub dry_run: Option<DryRun>,
+    /// Treats every rule as `mode: audit`, so that each sees the cluster as it is. A dry run is still given each write.
+    pub audit: bool,
     /// Whether the cache keeps only the fields that rules read.
     pub trim: bool,
     /// How many passes of one rule run at once, unless the rule says.
@@ -71,6 +73,7 @@ impl Default for Settings {
             instance: Instance::default(),
             clock: Arc::new(Timestamp::now),
             dry_run: None,
+            audit: false,
             trim: true,
             rule_workers: usize::MAX,
         }
@@ -278,6 +281,29 @@ impl Engine {
     /// Whether every watch has synced or failed, and no pass runs or waits to.
     pub fn is_idle(&self) -> bool {
         self.state.lock().is_idle()
+    }
+
+    /// Whether some probe or remote lookup has yet to give its first result.
+    pub fn awaits_feeds(&self) -> bool {
+        self.state.lock().feeds.values().any(|feed| feed.result.is_none())
+    }
+
+    /// The holders of a rule whose objects it matches, or that are in trouble.
+    pub fn holders(&self, rule: &str) -> Vec<Holder> {
+        let state = self.state.lock();
+        state
+            .lanes
+            .get(rule)
+            .into_iter()
+            .flat_map(|lane| lane.matched.iter().chain(lane.troubles.keys()))
+            .cloned()
+            .collect()
+    }
+
+    /// The object that a holder is named after, if the rule's watch has it.
+    pub fn subject(&self, rule: &Rule, holder: &Holder) -> Result<Option<Arc<Stored>>, crate::eval::Halt> {
+        let subject = Turn::unsubscribed(self, holder.clone(), rule.account.clone()).subject(rule)?;
+        Ok(if let turn::Subject::Found(object) = subject { Some(object) } else { None })
     }
 
     /// Whether every rule's watches have synced or failed.

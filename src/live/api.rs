@@ -97,8 +97,11 @@ pub async fn send(
     }
     let mut body = body.map(std::borrow::Cow::Borrowed);
     match (&method, &mut body) {
-        // A deletion reads its options from the body alone.
-        (&Method::DELETE, Some(options)) if manner.dry_run => options.to_mut()["dryRun"] = ["All"].into(),
+        // A deletion reads its options from the body alone. The query is for the audit log.
+        (&Method::DELETE, Some(options)) if manner.dry_run => {
+            options.to_mut()["dryRun"] = ["All"].into();
+            path += "?dryRun=All";
+        }
         (&Method::POST | &Method::PATCH, _) => {
             path = format!(
                 "{path}?fieldManager={}{}",

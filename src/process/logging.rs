@@ -72,6 +72,12 @@ impl LogOptions {
     }
 }
 
+/// Silences this thread below `debug`, for a command that reports the outcome itself.
+pub fn mute() -> Option<tracing::subscriber::DefaultGuard> {
+    (!tracing::enabled!(Level::DEBUG))
+        .then(|| tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new()))
+}
+
 /// Libraries stay silent at every level: kube logs whole response bodies, which may be Secrets.
 fn own(level: Level) -> Targets {
     Targets::new().with_target("kuberule", level)

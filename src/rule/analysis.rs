@@ -32,6 +32,11 @@ pub struct Facts {
     pub actions: HashMap<Id, ActionFacts>,
     /// The places that call `held` or `was`. A clock is known by its place, so to move one is to change the rule.
     pub clocks: BTreeSet<String>,
+    /// The endpoints that its lookups ask.
+    pub endpoints: BTreeSet<String>,
+    /// The paths that it reads of a selector's objects, and of `values`.
+    pub paths: Vec<(Id, Read)>,
+    pub value_reads: Vec<Read>,
 }
 
 #[derive(Debug, Default)]
@@ -126,8 +131,10 @@ fn is_lone(reads: &[Read], text: &str) -> bool {
     matches!(reads, [read] if read.variable == name.strip_prefix("not ").unwrap_or(name))
 }
 
-struct Analysis<'r> {
-    rule: &'r Rule,
+#[derive(Default)]
+struct Analysis {
+    subject: Option<Id>,
+    is_admission: bool,
     facts: Facts,
     /// Each action's own fresh reads, in the order written.
     order: Vec<(Id, Reads)>,
@@ -140,10 +147,21 @@ type Outcome<T = Flow> = Result<T, Diagnostic>;
 /// Definitions that lead to one another this deep would overflow the stack when evaluated.
 const DEEPEST_CHAIN: usize = 64;
 
+fn engine_variables<'a>() -> Vec<Variable<'a>> {
+    ["values", "resource_name", "now", "elapsed", "held", "was"].map(|name| variable(name, Flow::default())).into()
+}
+
+/// Finds unknown names and cycles even in the shared definitions that no rule uses.
+pub(super) fn check_shared(shared: &Definitions) -> Outcome<()> {
+    let mut variables = engine_variables();
+    variables.extend(["object", "old", "request"].map(|name| variable(name, Flow::default())));
+    Analysis::default().check_all(&Scope::new(None, variables, shared))
+}
+
 pub(super) fn analyse(rule: &Rule) -> Outcome<Facts> {
-    let mut analysis = Analysis { rule, facts: Facts::default(), order: Vec::new(), trail: Vec::new() };
-    let mut variables: Vec<_> =
-        ["values", "resource_name", "now", "elapsed", "held", "was"].map(|name| variable(name, Flow::default())).into();
+    let subject = rule.subject.as_ref().map(|subject| subject.id);
+    let mut analysis = Analysis { subject, is_admission: rule.admit.is_some(), ..Analysis::default() };
+    let mut variables = engine_variables();
     if let Some(subject) = &rule.subject {
         analysis.facts.sources.insert(subject.id, subject.clone());
         analysis.facts.reads.insert(subject.id, subject.projection());
@@ -172,17 +190,17 @@ pub(super) fn analyse(rule: &Rule) -> Outcome<Facts> {
     Ok(facts)
 }
 
-impl Analysis<'_> {
+impl Analysis {
     /// A value that the author of `object` may control.
     fn like_object(&self) -> Flow {
-        let reads = self.rule.subject.iter().map(|subject| (subject.id, Projection::default())).collect();
+        let reads = self.subject.iter().map(|subject| (*subject, Projection::default())).collect();
         Flow { reads, ..Flow::default() }
     }
 
     /// Notes that the rule evaluates this.
     fn count(&mut self, flow: &Flow, may_be_random: bool) -> Outcome<()> {
         add_reads(&mut self.facts.reads, &flow.reads);
-        match flow.random.as_ref().filter(|_| !may_be_random && self.rule.admit.is_none()) {
+        match flow.random.as_ref().filter(|_| !may_be_random && !self.is_admission) {
             Some(site) => Err(site.error("random values are allowed only in the body of a `create`, and at admission")),
             None => Ok(()),
         }
@@ -229,7 +247,9 @@ impl Analysis<'_> {
                 // A path into a list of objects is a method call, which may look at all of them.
                 let is_list = self.is_list(scope, &read.variable);
                 found.read(source, Some(if is_list { &[] } else { &read.path }));
+                self.facts.paths.extend((!is_list && !read.optional).then(|| (source, read.clone())));
             }
+            self.facts.value_reads.extend((read.variable == "values" && !read.optional).then(|| read.clone()));
             found.fresh_reads.retain(|_, _| !settled);
             flow.add(&found);
             if read.path.is_empty() { &mut flow.yields } else { &mut inner_yields }.extend(found.yields);
@@ -294,7 +314,10 @@ impl Analysis<'_> {
         scope.followed.borrow_mut().insert(at, None);
         self.trail.push(name.clone());
         let flow = match definition {
-            Definition::Feed(feed) => Flow { yields: BTreeSet::new(), ..self.reads(scope, feed.reads())? },
+            Definition::Feed(feed) => {
+                self.facts.endpoints.insert(feed.endpoint().into());
+                Flow { yields: BTreeSet::new(), ..self.reads(scope, feed.reads())? }
+            }
             Definition::Let(definition) => self.evaluate(scope, definition)?,
             Definition::Lookup(selector) => self.lookup(scope, selector)?,
         };
@@ -362,11 +385,11 @@ impl Analysis<'_> {
             variables.push(variable(&each.name, item));
         }
         if action.has_target() {
-            let target = match (&action.target, &self.rule.subject) {
+            let target = match (&action.target, self.subject) {
                 (Some(target), _) => {
                     self.test(&Scope::new(Some(outer), variables.clone(), &action.definitions), target)?
                 }
-                (None, Some(subject)) => Flow::of_source(subject.id),
+                (None, Some(subject)) => Flow::of_source(subject),
                 (None, None) => {
                     return Err(action.site.error(format!(
                         "this rule has no `watch`, so `{}` needs a lookup as its target",
@@ -397,7 +420,7 @@ impl Analysis<'_> {
         self.count(&effect, matches!(action.effect, Effect::Create(_)))?;
         if let Effect::Apply(output) | Effect::Create(output) = &action.effect {
             self.steer(&scope, action.id, &output.namespace_reads)?;
-            if output.owned && self.rule.watch().is_none() {
+            if output.owned && (self.subject.is_none() || self.is_admission) {
                 return Err(action.site.error("`owned` needs a `watch`, whose object is the owner"));
             }
         }

@@ -10,6 +10,7 @@ use crate::{
     endpoint::Endpoints,
     load::{self, Bundle},
     object::fingerprint,
+    schema::Catalog,
     template::{Read, Tree, is_builtin, to_json, to_template},
     yaml::{self, Node},
 };
@@ -22,6 +23,11 @@ pub struct CompiledBundle {
     pub account: Option<Arc<str>>,
     pub rules: Vec<Arc<Rule>>,
     pub endpoints: Endpoints,
+    /// Even if none is enabled.
+    pub declares_rules: bool,
+    pub(super) values: minijinja::Value,
+    /// What the rules' `enabled` read.
+    pub(super) switches: Vec<Read>,
 }
 
 /// What the rules of a bundle have in common.
@@ -85,10 +91,29 @@ pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec
         )),
         account,
     };
+    super::analysis::check_shared(&surroundings.shared).map_err(|error| vec![error])?;
     let rules = all(of(&["rule"]).map(|node| rules(node, &values, &compiler, &surroundings)))?;
     let rules: Vec<_> = rules.into_iter().flatten().collect();
     super::set::check_names(&rules).map_err(|error| vec![error])?;
-    Ok(CompiledBundle { name: surroundings.name, account: surroundings.account, rules, endpoints })
+    let switches =
+        all(of(&["rule"]).filter(|node| node.get("each").is_none()).map(|node| expression(node, "enabled")))?;
+    let compiled = CompiledBundle {
+        name: surroundings.name,
+        account: surroundings.account,
+        rules,
+        declares_rules: of(&["rule"]).next().is_some(),
+        values: compiler.values(),
+        switches: switches
+            .iter()
+            .flatten()
+            .flat_map(|switch| switch.reads())
+            .filter(|read| read.variable == "values")
+            .cloned()
+            .collect(),
+        endpoints,
+    };
+    let certain = super::lint(&compiled, &Catalog::builtin()).into_iter().filter(|finding| finding.is_certain);
+    all::<()>(certain.map(|finding| Err(finding.error))).map(|_| compiled)
 }
 
 /// The rules that a document makes: one, or one for each item of its `each`, less those that are not enabled.

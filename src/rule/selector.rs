@@ -48,6 +48,8 @@ pub enum Names {
 pub struct Selector {
     pub id: Id,
     pub site: Site,
+    /// As written.
+    pub node: Node,
     /// Every kind that it can select.
     pub kinds: Vec<KindRef>,
     /// Templates that choose among `kinds`.
@@ -181,6 +183,7 @@ impl Selector {
         let mut selector = Self {
             id: compiler.id(),
             site: node.site(),
+            node: node.clone(),
             kinds,
             kind: template(&kind),
             api_version: template(&api_version),

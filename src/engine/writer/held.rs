@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     diagnostic::Diagnostic,
-    engine::Part,
+    engine::{Part, is_immutable},
     eval::{Halt, Manifest},
     merge::{Layered, MANAGER_PREFIX, Origin, Tier, Want, without_manager},
     object::{Instance, ObjectId, Stored},
@@ -26,19 +26,6 @@ const STRANGER_RECHECK: Duration = Duration::from_secs(30);
 pub struct Asked {
     pub layers: HashSet<LayerId>,
     pub keeps_finalizer: bool,
-}
-
-fn is_immutable(stop: &Stop) -> bool {
-    let reasons = [
-        "immutable",
-        "updates to statefulset spec",
-        "pod updates may not change",
-        "may not change once set",
-        "updates to parameters are forbidden",
-        "cannot change roleRef",
-        "are forbidden",
-    ];
-    matches!(stop, Stop::Retry { error, .. } if error.message().contains("is invalid") && reasons.iter().any(|reason| error.message().contains(reason)))
 }
 
 impl Writer<'_> {
@@ -93,7 +80,9 @@ impl Writer<'_> {
         }
         layered.record.keep = !prune;
         match self.hold(&object, &before, layered, Tier::Applied, share).await {
-            Err(stop) if recreate && is_immutable(&stop) => self.delete(&object, None).await.and(Err(Stop::Again)),
+            Err(Stop::Retry { error, .. }) if recreate && is_immutable(error.message()) => {
+                self.delete(&object, None).await.and(Err(Stop::Again))
+            }
             Ok(after) if Arc::ptr_eq(&after, &object) => Ok(None),
             after => Ok(Some((Some(object), Some(after?)))),
         }

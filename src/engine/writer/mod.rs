@@ -1,5 +1,6 @@
 //! The one writer. A pass evaluates one holder, commits the plan in order, and takes back what it leaves out.
 
+mod audit;
 mod condition;
 mod held;
 mod marks;
@@ -143,6 +144,7 @@ impl Pass {
             (_, Some(Err(halt))) => Err(halt.into()),
             _ => writer.leave_work_in_place().await,
         };
+        plan.wake_at = plan.wake_at.into_iter().chain(writer.next_audit(&plan)).min();
         let notes = writer.notes.into_inner();
 
         let mut memo = std::mem::take(&mut self.memo);
@@ -156,7 +158,8 @@ impl Pass {
         if self.rule.as_ref().is_some_and(|rule| rule.subject.is_none()) {
             memo.uid = "none".into();
         }
-        let drift = (!notes.audited.is_empty()).then(|| Trouble::Drifting(summary(&notes.audited)));
+        let drift =
+            (!notes.audited.is_empty()).then(|| Trouble::Drifting(format!("would {}", audit::some_of(&notes.audited))));
         let outcome = Outcome {
             result,
             memo,
@@ -176,12 +179,6 @@ impl Pass {
         };
         turn.engine.state.lock().finish(&turn.holder, self.cause, outcome);
     }
-}
-
-fn summary(writes: &[String]) -> String {
-    const SHOWN: usize = 5;
-    let more = writes.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    format!("would {}{}", writes[..writes.len().min(SHOWN)].join(", "), more.unwrap_or_default())
 }
 
 impl Writer<'_> {
@@ -287,6 +284,6 @@ impl Writer<'_> {
     }
 
     fn is_audit(&self) -> bool {
-        self.pass.rule.as_ref().is_some_and(|rule| rule.mode == Mode::Audit)
+        self.turn.engine.settings.audit || self.pass.rule.as_ref().is_some_and(|rule| rule.mode == Mode::Audit)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     engine::{ApiError, Part, Rehearsal, Request, Verb, Write},
     eval::Halt,
     merge::{MANAGER_PREFIX, merge_patch},
-    object::{HIDDEN, Name, ObjectId, Projection, Sections, Stored, text},
+    object::{Name, ObjectId, Projection, Sections, Stored, text},
     schema::Kind,
 };
 
@@ -72,17 +72,8 @@ impl Writer<'_> {
         if error.code == 403 && error.message.contains("because it is being terminated") {
             return Halt::Waiting(format!("the namespace {} is being deleted", id.name.namespace())).into();
         }
-        let secrets = &self.notes.lock().secrets;
-        // The server quotes what it refuses, and that may have been made from a secret value.
-        let quoted = error.message.split_once(" value: ").filter(|_| !secrets.is_empty());
-        let message = quoted.map_or_else(
-            || error.message.clone(),
-            |(before, after)| {
-                let reason = ["field is immutable", "Forbidden"].into_iter().find(|reason| after.contains(reason));
-                format!("{before} value: {HIDDEN} {}", reason.unwrap_or_default())
-            },
-        );
-        let error_text = Diagnostic::general(format!("cannot {verb} {id}: {}", secrets.redact(message.trim_end())));
+        let error_text =
+            Diagnostic::general(format!("cannot {verb} {id}: {}", error.redacted(&self.notes.lock().secrets)));
         Stop::Retry { error: error_text, at_least: error.retry_after.unwrap_or_default(), at_most: Duration::MAX }
     }
 
@@ -104,9 +95,11 @@ impl Writer<'_> {
 
     /// In a dry run or an audit, reports a write. Returns whether it must be left out.
     pub(super) fn rehearse(&self, write: Write) -> bool {
+        let settings = &self.turn.engine.settings;
         if self.is_audit() {
-            self.notes.lock().audited.push(write.to_string());
-        } else if let Some(dry_run) = &self.turn.engine.settings.dry_run {
+            self.audit(&write);
+        }
+        if let Some(dry_run) = settings.dry_run.as_ref().filter(|_| settings.audit || !self.is_audit()) {
             let secrets = self.notes.lock().secrets.clone();
             dry_run(Rehearsal { holder: &self.turn.holder, secrets: &secrets, write });
         }

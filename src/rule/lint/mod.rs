@@ -30,8 +30,7 @@ pub fn lint(bundle: &CompiledBundle, catalog: &Catalog) -> Vec<Finding> {
     for rule in &bundle.rules {
         linter.rule(rule);
     }
-    let switches = bundle.switches.iter().flat_map(|switch| switch.reads());
-    for read in bundle.rules.iter().flat_map(|rule| &rule.facts.value_reads).chain(switches) {
+    for read in &bundle.switches {
         linter.value(read, &bundle.values);
     }
     let place = |finding: &Finding| finding.error.site().map(|site| (site.source.name.clone(), site.line, site.column));
@@ -48,6 +47,7 @@ impl Linter<'_> {
             self.selected_fields(selector);
         }
         rule.all_actions().for_each(|action| self.action(rule, action));
+        rule.facts.value_reads.iter().for_each(|read| self.value(read, &rule.values));
         for (source, read) in &rule.facts.paths {
             rule.facts.sources.get(source).inspect(|selector| self.path(selector, &read.path, &read.site));
         }

@@ -1,6 +1,6 @@
 //! Paths that can never find anything. A missing path is merely false, so nothing else would report them.
 
-use serde_json::Value;
+use minijinja::{Value, value::ValueKind};
 
 use super::Linter;
 use crate::{
@@ -47,16 +47,17 @@ impl Linter<'_> {
     }
 
     /// A value with no default may be optional, so it is reported only beside one that is spelt nearly the same.
-    pub(super) fn value(&mut self, read: &Read, mut values: &Value) {
+    pub(super) fn value(&mut self, read: &Read, values: &Value) {
+        let mut values = values.clone();
         for (at, key) in read.path.iter().enumerate() {
-            let Some(known) = values.as_object() else { return };
-            let Some(value) = known.get(key) else {
-                if closest(key, known.keys()).is_some() {
+            let value = values.get_attr(key).unwrap_or_default();
+            if value.is_undefined() && values.kind() == ValueKind::Map {
+                let known: Vec<String> = values.try_iter().into_iter().flatten().map(|key| key.to_string()).collect();
+                if closest(key, &known).is_some() {
                     let error = read.site.error(format!("`values.{}` has no default", read.path[..=at].join(".")));
-                    self.report(error.suggest(key, known.keys()), false);
+                    self.report(error.suggest(key, known), false);
                 }
-                return;
-            };
+            }
             values = value;
         }
     }
