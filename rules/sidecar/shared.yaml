@@ -13,11 +13,13 @@ shared:
     additions:
       args: [trait]
       let:
-        container: trait.spec.container
+        # A custom workload's schema may not say that these lists are keyed.
+        keyed: {value: {$key: name}}
+        container: trait.spec.container and trait.spec.container | merge(keyed)
         native: container and trait.metadata.annotations[values.annotations.native] | default(values.native) | tobool
         volumes:
           each: trait.spec.volumes | map(attribute='name') | unique
-          value: (trait.spec.volumes | index_by('name'))[item]
+          value: (trait.spec.volumes | index_by('name'))[item] | merge(keyed)
       value:
         containers: "{{ [container] if container and not native }}"
         initContainers: "{{ [container | merge({'restartPolicy': 'Always'})] if native }}"

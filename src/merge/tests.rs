@@ -282,3 +282,12 @@ fn a_record_of_format_1_is_read_whole() {
     let base = json!({"containers": [{"name": "old", "image": "x"}, {"name": "app", "image": "v1"}], "tolerations": [{"key": "p"}]});
     assert_eq!(undo(&object, "a/Pod/shop/web"), pod(base));
 }
+
+#[test]
+fn an_entry_of_an_unkeyed_list_can_name_its_key() {
+    let object = pod(json!({"tolerations": [{"key": "p", "value": "1"}, {"key": "q"}]}));
+    let entries = json!([{"$key": "key", "key": "p", "value": "2"}, {"$key": "key", "key": "r"}]);
+    let patched = patch(&object, "a", &json!({"spec": {"tolerations": entries}}));
+    assert_eq!(spec(&patched), json!({"tolerations": [{"key": "p", "value": "2"}, {"key": "q"}, {"key": "r"}]}));
+    assert_eq!(undo(&patched, "a"), object);
+}

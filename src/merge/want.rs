@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::entry::{Finder, keyed_step, member_step};
-use crate::schema::{Schema, Shape};
+use crate::schema::{ListKey, Schema, Shape};
 
 const DIRECTIVE: &str = "$patch";
+/// In a list entry: the field that identifies it, where the schema does not say.
+const KEY: &str = "$key";
 
 /// How a fragment treats unkeyed lists and atomic maps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +53,7 @@ impl Want {
                     let shape = Some(schema.shape()).filter(|shape| matches!(shape, Shape::Struct | Shape::Map));
                     Self::Branch(
                         shape.unwrap_or(Shape::Any),
-                        fields.iter().filter(|(key, _)| *key != DIRECTIVE).map(child).collect(),
+                        fields.iter().filter(|(key, _)| !is_directive(key)).map(child).collect(),
                     )
                 }
             },
@@ -77,7 +79,9 @@ impl Want {
         }
         let child = |(at, entry): (usize, &Value)| {
             let later = later.get(at).unwrap_or(entry);
-            match keyed_step(keys, entry) {
+            let stated = entry[KEY].as_str().filter(|_| keys.is_empty());
+            let stated = stated.map(|name| [ListKey { name: name.into(), default: None }]);
+            match keyed_step(stated.as_ref().map_or(keys, |stated| stated), entry) {
                 Some(step) => (step, Self::entry(entry, later, &items, style)),
                 None if entry[DIRECTIVE] == "delete" => (member_step(&plain(entry)), Self::Remove),
                 None => (member_step(&common(&plain(entry), &plain(later))), Self::Member(plain(entry))),
@@ -179,6 +183,10 @@ pub fn fits(shape: Shape, live: &Value) -> bool {
     if shape == Shape::List { live.is_array() } else { live.is_object() }
 }
 
+fn is_directive(key: &str) -> bool {
+    key == DIRECTIVE || key == KEY
+}
+
 fn is_replace_marker(entry: &Value) -> bool {
     entry[DIRECTIVE] == "replace" && entry.as_object().is_some_and(|fields| fields.len() == 1)
 }
@@ -189,7 +197,7 @@ fn plain(fragment: &Value) -> Value {
     match fragment {
         Value::Object(fields) => fields
             .iter()
-            .filter(|(key, field)| *key != DIRECTIVE && is_kept(field))
+            .filter(|(key, field)| !is_directive(key) && is_kept(field))
             .map(|(key, field)| (key, plain(field)))
             .collect(),
         Value::Array(entries) => {

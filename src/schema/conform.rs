@@ -30,7 +30,7 @@ pub enum Problem {
     UnknownField { suggestion: Option<String> },
 }
 
-/// Makes a value what the server would store. `null` and `$patch` directives pass.
+/// Makes a value what the server would store. `null`, `$patch` and `$key` pass.
 pub fn conform(value: &mut Value, schema: &Schema) -> Result<(), Mismatch> {
     if let Some(stored) = stored_form(value, schema.shape())? {
         *value = stored;
@@ -75,7 +75,7 @@ pub fn lint(value: &Value, schema: &Schema, is_template: fn(&str) -> bool) -> Ve
 }
 
 fn field_schema(parent: &Schema, key: &str) -> Result<Schema, Mismatch> {
-    if key == DIRECTIVE {
+    if key == DIRECTIVE || key == "$key" {
         Ok(Schema::any())
     } else if parent.shape() != Shape::Struct || parent.is_open() || parent.has_field(key) {
         Ok(parent.field(key))
