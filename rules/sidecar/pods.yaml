@@ -20,6 +20,6 @@ actions:
       - if: not trait
         warn: "SidecarTrait {{ wanted[position] }} not found"
       - if: clashes
-        warn: "SidecarTrait {{ wanted[position] }} is left out: the Pod already has a {{ clashes[0] }}"
+        warn: "SidecarTrait {{ wanted[position] }} is left out: the Pod or an earlier trait has a {{ clashes[0] }}"
       - if: trait and not clashes
         patch: sidecar/additions.yaml.j2

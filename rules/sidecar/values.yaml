@@ -17,12 +17,18 @@ values:
     native: kuberule.dev/native-sidecar
     # On a trait, "true": it serves Pods, and needs no `workloadRef`.
     forPods: kuberule.dev/for-pods
+schema:
+  properties:
+    workloadKinds:
+      type: array
+      minItems: 1
+      items:
+        required: [apiVersion, kind]
+        properties: {apiVersion: {type: string}, kind: {type: string}}
+    native: {type: boolean}
+    injectPods: {type: boolean}
+    annotations:
+      properties: {inject: {type: string}, native: {type: string}, forPods: {type: string}}
 require:
-  - that: values.native is boolean and values.injectPods is boolean
-    message: native and injectPods are true or false
-  - each: values.workloadKinds
-    that: item.apiVersion and item.kind
-    message: each of workloadKinds needs an apiVersion and a kind
-  - each: values.workloadKinds
-    that: "item | pick('apiVersion', 'kind') != {'apiVersion': 'v1', 'kind': 'Pod'}"
+  - that: not values.workloadKinds | where(apiVersion='v1', kind='Pod')
     message: a running Pod cannot gain a container; set injectPods instead
