@@ -195,6 +195,9 @@ impl Render {
             let objects = changed.filter_map(|(id, _, after)| after.or_else(|| deleted(id)));
             print::objects(out, objects.map(|object| self.secrecy.apply(object, &secrets)), self.output)?;
         }
+        for kind in simulation.unscripted() {
+            eprintln!("note: the rules that read {kind} wait for its items; give them with --outside");
+        }
         for call in &simulation.memory.script.lock().calls {
             eprintln!("call: {}", self.secrecy.apply(call.describe(self.secrecy.show_secrets), &secrets));
         }

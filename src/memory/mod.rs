@@ -187,6 +187,12 @@ impl Simulation {
         Admission::new(&self.engine.rules(), HOME, resolve)
     }
 
+    /// The collections that rules read and the script says nothing about. Those rules wait.
+    pub fn unscripted(&self) -> impl Iterator<Item = &str> {
+        let collections = self.watches.values().filter_map(|watch| watch.collection.as_deref());
+        collections.filter(|it| self.memory.script.lock().listing(it).is_none()).map(|it| it.kind.as_str())
+    }
+
     /// Runs the engine until it has nothing to do at the present time.
     pub fn settle(&mut self) {
         let admission = self.admission();

@@ -62,7 +62,7 @@ fn render_takes_the_outside_from_a_file_and_prints_calls() {
     let call = json!({"endpoint": "api", "post": "/entries", "body": {"name": "web", "password": "<hidden>"}});
     assert_eq!(render("- collection: {kind: Entry, items: []}"), (true, format!("call: {call}\n")));
     assert_eq!(render("- collection: {kind: Entry, items: [{name: web}]}"), (true, String::new()));
-    assert!(render("[]").1.contains("waiting for the first listing of Entry"));
+    assert!(render("[]").1.contains("the rules that read Entry wait"));
     let (is_ok, error) = render("- collection: {kind: Entri}");
     assert!(!is_ok && error.contains("outside.yaml:1") && error.contains("`Entry`"), "{error}");
     assert_eq!(server.connections(), 0);
