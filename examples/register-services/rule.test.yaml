@@ -24,10 +24,11 @@ steps:
 scenario: waits while the registry cannot be listed, and retries a failed call
 steps:
   - collection: {kind: RegistryEntry, error: status 503}
+  - failing: {message: status 503}
   - calls: []
   - reply: {put: /services/web.shop, status: 503, times: 1}
   - collection: {kind: RegistryEntry, items: []}
-  - failing: {rule: register-service, message: status 503}
+  - failing: {rule: register-service, message: PUT /services/web.shop}
   - advance: 1m
   - calls: [{put: /services/web.shop}, {put: /services/web.shop}]
   - failing: {count: 0}

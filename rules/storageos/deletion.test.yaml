@@ -44,6 +44,7 @@ covers: [O10]
 steps:
   - use: api-node
   - collection: {kind: StorageOSNode, error: status 503}
+  - failing: {message: status 503}
   - advance: 2h
   - calls: []
   - waiting: {rule: storageos-node-delete}

@@ -26,7 +26,7 @@ steps:
 scenario: a named Secret is made if it is absent, and kept as it is otherwise
 covers: [O13]
 given:
-  Secret/shop/mine: {stringData: {key: my-own}}
+  Secret/shop/mine: {type: Opaque, stringData: {key: my-own}}
 steps:
   - give: {use: claim, merge: {metadata: {annotations: {storageos.com/encryption-secret-name: mine}}}}
   - exactly:
@@ -51,6 +51,8 @@ scenario: a claim that cannot get a key is denied
 covers: [O13]
 steps:
   - give: {use: claim, with: {labels: {storageos.com/encryption: "yes"}}}
+    denied: must be true or false
+  - give: {use: claim, with: {labels: {storageos.com/encryption: "yes"}}, merge: {metadata: {namespace: kube-system}}}
     denied: must be true or false
   - give: {use: claim, merge: {metadata: {annotations: {storageos.com/encryption-secret-namespace: other}}}}
     denied: own namespace

@@ -64,6 +64,7 @@ given: {use: pod}
 steps:
   - use: api-volume
   - collection: {kind: StorageOSVolume, error: status 503}
+  - failing: {message: status 503}
   - {use: api-node, with: {health: offline}}
   - waiting: {rule: storageos-fence-pod, message: fresh data}
   - delete: Node/a

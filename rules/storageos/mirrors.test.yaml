@@ -14,6 +14,7 @@ steps:
         spec: {ioEndpoint: "10.0.0.1:5703"}
         status: {health: unknown, capacity: {total: 9, free: 0, available: 0}}
   - collection: {kind: StorageOSNode, error: status 503}
+  - failing: {message: status 503}
   - restart
   - writes: 0
   - expect: {Node.api.storageos.com/a: {}}
