@@ -38,7 +38,8 @@ impl Run<'_> {
                 object => self.manifest(object.clone(), visit),
             },
             _ if has("kind") => self.manifest(scope.render(node)?.value().clone(), visit),
-            _ if ["probe", "remote", "collection", "reply"].into_iter().any(has) => self.tell(&scope.render(node)?),
+            _ if has("remote") => node.get("remote").map_or(Ok(()), |fact| self.remote(&fact, scope)),
+            _ if ["probe", "collection", "reply"].into_iter().any(has) => self.tell(&scope.render(node)?),
             _ if has("crd") => self.manifest(crd(scope.render(node)?.parse()?)?, visit),
             _ if has("use") || has("objects") || has("each") => self.group(node, scope, visit),
             Value::Object(_) => node.entries().into_iter().try_for_each(|(reference, rest)| {
@@ -48,6 +49,30 @@ impl Run<'_> {
                 Err(Diagnostic::general("expected objects: a manifest, references, a path, or a list of these").into())
             }
         }
+    }
+
+    /// A `remote` step. Its objects take any form, but a manifest is left as it is, since its kind may not exist here.
+    pub(super) fn remote(&mut self, fact: &Node, scope: &Scope) -> Result<(), Failure> {
+        let mut rendered = serde_json::Map::new();
+        for (key, node) in fact.entries() {
+            if key != "objects" {
+                rendered.insert(key, scope.render(&node)?.value().clone());
+                continue;
+            }
+            let mut objects = Vec::new();
+            for node in if node.value().is_array() { node.items() } else { vec![node] } {
+                if node.get("kind").is_some() {
+                    objects.push(scope.render(&node)?.value().clone());
+                    continue;
+                }
+                self.each_object(&node, scope, &mut |_, _, object| {
+                    objects.push(object);
+                    Ok(())
+                })?;
+            }
+            rendered.insert(key, objects.into());
+        }
+        self.tell(&Node::detached(json!({ "remote": rendered }), fact.site()))
     }
 
     fn group(&mut self, node: &Node, scope: &Scope, visit: Visit) -> Result<(), Failure> {

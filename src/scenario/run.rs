@@ -158,6 +158,7 @@ impl Run<'_> {
                 self.check(verb, &argument, scope)
             }
             verb if WRITES.contains(&verb) => self.act(step, |run| run.write(verb, &argument, step, scope)),
+            "remote" => self.act(step, |run| run.remote(&argument, scope)),
             verb => self.act(step, |run| run.alter(verb, &scope.render(&argument)?)),
         }
     }
