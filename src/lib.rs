@@ -11,6 +11,7 @@ pub mod endpoint;
 pub mod engine;
 pub mod eval;
 pub mod filters;
+pub mod inspect;
 pub mod live;
 pub mod load;
 pub mod memory;

@@ -2,7 +2,11 @@
 
 mod check;
 mod confirm;
+mod diff;
+mod editor;
 mod error;
+mod explain;
+mod graph;
 mod init;
 mod package;
 mod print;
@@ -12,6 +16,7 @@ mod rules;
 mod run;
 mod status;
 mod test;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -48,6 +53,12 @@ enum Command {
     Render(render::Render),
     /// Report every error that can be known without objects
     Check(check::Check),
+    /// Show what the rules would change in a cluster. Exits 0 for nothing, 1 for changes and 2 for errors
+    Diff(diff::Diff),
+    /// For one object: which rules match, why the others do not, what each reads and which fields each holds
+    Explain(explain::Explain),
+    /// Print the kinds, the rules and what flows between them, as Mermaid
+    Graph(graph::Graph),
     /// Run the scenarios in *.test.yaml files, in memory or against a cluster
     Test(test::Test),
     /// Let a rule take back the objects that it is holding back
@@ -62,6 +73,10 @@ enum Command {
     Init(init::Init),
     /// Remove the finalizers of an instance that has been uninstalled
     Release(release::Release),
+    /// Print a JSON Schema of rule files or test files, for editors
+    Schema(editor::Schema),
+    /// Print a shell's completion script
+    Completions(editor::Completions),
 }
 
 #[derive(Clone, clap::Args)]
@@ -96,6 +111,11 @@ impl Cli {
             Command::Render(render) => render.run(),
             Command::Check(check) => check.run(),
             Command::Test(test) => test.run(),
+            Command::Diff(diff) => block_on(diff.run()),
+            Command::Explain(explain) => explain.run(),
+            Command::Graph(graph) => graph.run(),
+            Command::Schema(schema) => schema.run(),
+            Command::Completions(completions) => completions.run(),
             Command::Confirm(confirm) => block_on(confirm.run()),
             Command::Status(status) => block_on(status.run()),
             Command::Rbac(package) => package.rbac(),
