@@ -55,12 +55,14 @@ impl Writer<'_> {
             (Some((status_text, reason, message)), _) => {
                 let old = at.map_or(&Value::Null, |at| &conditions[at]);
                 let since = old["lastTransitionTime"].as_str().filter(|_| old["status"] == status_text);
+                // Without a status subresource this write raises the generation, so it could never catch up.
+                let generation = object.kind.has_status.then(|| &before["metadata"]["generation"]);
                 let mut new = json!({
                     "type": name,
                     "status": status_text,
                     "reason": reason,
                     "message": shortened(message),
-                    "observedGeneration": before["metadata"]["generation"],
+                    "observedGeneration": generation,
                     "lastTransitionTime": since.map_or_else(|| self.stamp(), Into::into),
                 });
                 let item = status.field("conditions").items();

@@ -153,6 +153,21 @@ actions:
 }
 
 #[test]
+fn a_condition_is_written_once_on_a_kind_without_a_status_subresource() {
+    let ns = namespace();
+    let group = format!("{}.example.org", ns.name);
+    ns.apply(widget_crd(&group).replace("status: {}, scale", "scale"));
+    let kind = format!("Widget.{group}");
+    let _engine =
+        Engine::run(&ns, &format!("rule: ready\nwatch: {{apiVersion: {group}/v1, kind: Widget}}\ncondition: Ready"));
+    for name in ["first", "second"] {
+        ns.create(json!({"kind": "Widget", "apiVersion": format!("{group}/v1"), "metadata": {"name": name}}));
+        eventually_eq(|| ns.field(&kind, name, "/status/conditions/0/status"), "True");
+    }
+    assert_eq!(ns.field(&kind, "first", "/metadata/generation"), 2);
+}
+
+#[test]
 fn a_rule_that_lists_a_kind_and_changes_it_commits_one_plan_at_a_time() {
     let ns = namespace();
     (0..30).for_each(|at| drop(ns.create(input(&format!("t{at}"), "1"))));
