@@ -5,6 +5,7 @@ use kuberule::package::shipped::Shipped;
 static SHIPPED: Shipped = Shipped {
     rules: include_dir!("$CARGO_MANIFEST_DIR/rules"),
     templates: include_dir!("$CARGO_MANIFEST_DIR/templates"),
+    crds: include_dir!("$CARGO_MANIFEST_DIR/deploy/crds"),
 };
 
 fn main() -> std::process::ExitCode {

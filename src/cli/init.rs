@@ -28,10 +28,10 @@ impl Init {
     pub fn run(self, shipped: &Shipped) -> Result<ExitCode, Error> {
         match &self.dir {
             Some(dir) => {
-                let (files, dir) = (shipped.write(&self.from, dir)?, dir.display());
-                eprintln!("wrote {} files to {dir}; next, try `kuberule test {dir}`", files.len());
+                let (count, dir) = (shipped.write(&self.from, dir)?, dir.display());
+                eprintln!("wrote {count} files to {dir}; next, try `kuberule test {dir}`");
             }
-            None => shipped.names().try_for_each(|name| writeln!(io::stdout(), "{name}"))?,
+            None => shipped.names().iter().try_for_each(|name| writeln!(io::stdout(), "{name}"))?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -79,7 +79,13 @@ struct Deriver<'a> {
 
 impl Deriver<'_> {
     fn add(&mut self, rule: &Rule, need: &Need) -> Result<(), Diagnostic> {
-        let kind = self.resolve(rule, &need.kind)?;
+        let kind = match self.resolve(rule, &need.kind) {
+            Err(error) if rule.can_lack(&need.kind) => {
+                self.warnings.insert(format!("no rights are granted on an optional kind: {error}"));
+                return Ok(());
+            }
+            kind => kind?,
+        };
         let scope = need.scope.served(&kind);
         let (namespace, name) = (scope.namespace.as_deref(), scope.name.as_deref());
         let objects = Objects { group: &kind.group, resource: &kind.plural, namespace, name };

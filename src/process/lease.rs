@@ -24,6 +24,9 @@ use tokio::{
 
 use super::{client::Clients, leadership::Leadership, positive_duration, root_cause};
 
+/// Keeps a server that ends every watch at once from being asked in a tight loop.
+const REWATCH_PAUSE: Duration = Duration::from_millis(100);
+
 /// Whether to hold an election, and its timing.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Leader election")]
@@ -196,15 +199,18 @@ impl Candidate {
     /// Watches the Lease until it is free, so that a release is noticed at once.
     async fn follow(&mut self, mut expiry: Instant) -> kube::Result<()> {
         let only_ours = WatchParams::default().fields(&format!("metadata.name={}", self.name));
-        // Without a version the watch starts from the present state.
-        let mut events = pin!(self.promptly(self.api.watch(&only_ours, "")).await?);
+        // Version 0 starts from the state in the server's cache. If that is behind, a claim only meets a conflict.
+        let mut events = pin!(self.promptly(self.api.watch(&only_ours, "0")).await?);
         while let Ok(event) = timeout_at(expiry, events.try_next()).await {
             match event? {
                 Some(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => self.observe(Some(lease)),
                 Some(WatchEvent::Deleted(_)) => self.observe(None),
                 Some(WatchEvent::Bookmark(_)) => {}
                 Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status)),
-                None => break,
+                None => {
+                    sleep(REWATCH_PAUSE).await;
+                    break;
+                }
             }
             let Some(later) = self.rival else { break };
             expiry = later;

@@ -22,6 +22,7 @@ pub struct Asked {
     pub headers: BTreeMap<String, String>,
     /// Null if there is none.
     pub body: Value,
+    pub bytes: bytes::Bytes,
 }
 
 impl Asked {
@@ -142,6 +143,7 @@ impl Shared {
                 .map(|(name, value)| (name.to_string(), value.to_str().unwrap().into()))
                 .collect(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
+            bytes: body,
         };
         let answer = (self.handler.lock())(&asked);
         self.asked.lock().push(asked);

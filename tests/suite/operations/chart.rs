@@ -1,0 +1,60 @@
+//! The Helm chart and `install.yaml`. No kubelet runs here, so the tests start the program with the Pod's arguments.
+
+use std::fs;
+
+use super::*;
+use crate::support::{ControlPlane, Process, Scratch};
+
+#[test]
+fn install_yaml_is_what_the_chart_renders() {
+    let rendered = stdout(helm_template("kuberule", "createNamespace=true"));
+    let stored = fs::read_to_string(format!("{ROOT}/deploy/install.yaml")).unwrap();
+    assert!(documents(&stored) == documents(&rendered), "regenerate deploy/install.yaml as docs/operations.md says");
+    assert!(stored.contains(concat!("kuberule:", env!("CARGO_PKG_VERSION"))), "the chart's appVersion is out of date");
+}
+
+#[test]
+fn monitoring_is_optional_and_bad_values_are_refused() {
+    let values = "serviceMonitor.enabled=true,serviceMonitor.labels.release=main,prometheusRule.enabled=true";
+    let objects = documents(&stdout(helm_template("kuberule", values)));
+    let of = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of("ServiceMonitor")["metadata"]["labels"]["release"], "main");
+    assert_eq!(of("ServiceMonitor")["spec"]["selector"]["matchLabels"], of("Service")["metadata"]["labels"]);
+    assert_eq!(of("PrometheusRule")["spec"], documents(include_str!("../../../deploy/chart/alerts.yaml"))[0]);
+    assert!(refusal(helm_template("kuberule", "instance=Not_A_Label")).contains("instance"));
+}
+
+#[test]
+fn the_charts_pod_is_restricted_and_its_command_runs_a_packed_bundle() {
+    let plane = ControlPlane::shared();
+    let (home, team, scratch) = (plane.namespace("chart"), plane.namespace("team"), Scratch::new());
+    home.patch("Namespace", "$NS", "{metadata: {labels: {pod-security.kubernetes.io/enforce: restricted}}}");
+    let engine = install(&home);
+    let deployment = home.wait_for("Deployment", "kuberule-$NS");
+    let pod = &deployment["spec"]["template"];
+    assert_eq!(deployment["spec"]["replicas"], 2);
+    assert_eq!(
+        home.field("PodDisruptionBudget", "kuberule-$NS", "/spec/selector/matchLabels"),
+        pod["metadata"]["labels"]
+    );
+    home.create(json!({"kind": "Pod", "metadata": {"name": "replica"}, "spec": pod["spec"]}));
+
+    let args = pod["spec"]["containers"][0]["args"].as_array().unwrap().iter();
+    let args =
+        args.map(|arg| arg.as_str().unwrap()).map(|arg| if arg.starts_with("--metrics-addr") { ANY_PORT } else { arg });
+    let log = scratch.path().join("log");
+    let mut command = kuberule();
+    command.args(args).env("KUBECONFIG", &engine.kubeconfig).stderr(fs::File::create(&log).unwrap());
+    let _process = Process::spawn(&mut command);
+
+    let starter = fs::read_to_string(format!("{ROOT}/rules/starter/rules.yaml")).unwrap();
+    // Other tests share the cluster, so the rule keeps to one namespace.
+    let starter = starter.replace("labels: team}", &format!("labels: team, name: {}}}", team.name));
+    apply_output("pack", &home, &engine, "starter", &starter);
+    team.patch("Namespace", "$NS", "{metadata: {labels: {team: sales}}}");
+    eventually_eq(|| team.field("ConfigMap", "team-info", "/data/team"), "sales");
+    team.patch("Namespace", "$NS", "{metadata: {labels: {team: null}}}");
+    team.wait_until_gone("ConfigMap", "team-info");
+    eventually_eq(|| events(&home, "starter", "RulesLoaded"), ["loaded 1 rule"]);
+    assert_eq!(engine.writes().into_iter().find(|write| write.code == 403), None, "{:?}", fs::read_to_string(log));
+}

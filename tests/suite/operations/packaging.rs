@@ -1,0 +1,133 @@
+//! `rbac`, `pack` and `init`, none of which needs a cluster.
+
+use std::fs;
+
+use super::*;
+use crate::support::Scratch;
+
+fn in_directory(scratch: &Scratch, files: &[(&str, &str)], args: &[&str]) -> Output {
+    for (name, text) in files {
+        let path = scratch.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    run(kuberule().args(args).current_dir(scratch.path()), "")
+}
+
+/// Each policy rule as `NAMESPACE RESOURCES[NAMES] VERBS`.
+fn rights(rules: &str) -> Vec<String> {
+    let join = |list: &Value| {
+        list.as_array().into_iter().flatten().map(|it| it.as_str().unwrap()).collect::<Vec<_>>().join(",")
+    };
+    let mut lines = Vec::new();
+    for role in documents(&stdout(in_directory(&Scratch::new(), &[("r.yaml", rules)], &["rbac", "r.yaml"]))) {
+        let place = role["metadata"]["namespace"].as_str().unwrap_or("*");
+        let line = |rule: &Value| {
+            format!("{place} {}[{}] {}", join(&rule["resources"]), join(&rule["resourceNames"]), join(&rule["verbs"]))
+        };
+        lines.extend(role["rules"].as_array().into_iter().flatten().map(line));
+    }
+    lines.sort();
+    lines
+}
+
+#[test]
+fn rbac_grants_no_more_than_the_rules_declare() {
+    let claim = "rule: claim
+watch: {kind: Namespace, labels: team}
+lookup: {source: {kind: Secret, namespace: platform, name: registry}}
+when: source
+actions: [{apply: {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}}}]
+";
+    let reads = ["* namespaces[] list,watch", "platform secrets[registry] list,watch"];
+    let with_claims =
+        |verbs: &str| [reads[0].to_owned(), format!("* persistentvolumeclaims[] {verbs}"), reads[1].to_owned()];
+    assert_eq!(rights(claim), with_claims("create,get,list,patch,watch"), "data is not pruned by default");
+    assert_eq!(
+        rights(&claim.replace("{apply:", "{prune: true, apply:")),
+        with_claims("create,delete,get,list,patch,watch")
+    );
+    assert_eq!(rights(&format!("{claim}mode: audit")), with_claims("get,list,watch"));
+}
+
+#[test]
+fn rbac_takes_custom_kinds_from_their_crds_and_says_when_it_guesses() {
+    let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: mice.example.com},
+      spec: {group: example.com, scope: Namespaced, names: {kind: Mouse, plural: mice}, versions: [{name: v1, served: true, storage: true}]}}";
+    let rule = "rule: r\nwatch: {kind: Mouse}\nactions: [{warn: seen}]";
+    let qualified = rule.replace("Mouse", "Policy, apiVersion: example.com/v1");
+    let scratch = Scratch::new();
+    let files = [("mouse.yaml", rule), ("crd.yaml", crd), ("policy.yaml", &qualified)];
+    assert!(refusal(in_directory(&scratch, &files, &["rbac", "mouse.yaml"])).contains("give its CRD with -f"));
+    assert!(stdout(in_directory(&scratch, &[], &["rbac", "mouse.yaml", "-f", "crd.yaml"])).contains("- mice"));
+    let guessed = in_directory(&scratch, &[], &["rbac", "policy.yaml"]);
+    assert!(String::from_utf8_lossy(&guessed.stderr).contains("for the namespaced `policies`"));
+    assert!(stdout(guessed).contains("- policies"));
+}
+
+#[test]
+fn a_packed_bundle_has_its_values_and_every_template_that_it_may_come_to_use() {
+    let rules = "values: {extra: false, text: default}
+---
+rule: main
+actions: [{apply: main.yaml.j2}]
+---
+rule: extra
+enabled: values.extra
+actions: [{apply: extra.yaml.j2}]";
+    let template = |name: &str| {
+        format!(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, namespace: a}}\ndata:\n  text: {{{{ values.text }}}}"
+        )
+    };
+    let files = [
+        ("My_Rules/zzz.yaml", rules),
+        ("My_Rules/zzz.test.yaml", "scenario: left out"),
+        ("templates/main.yaml.j2", &template("main")),
+        ("templates/extra.yaml.j2", &template("extra")),
+        ("templates/unused.yaml.j2", ""),
+        ("none.yaml", ""),
+    ];
+    let scratch = Scratch::new();
+    let packed = documents(&stdout(in_directory(&scratch, &files, &["pack", "My_Rules", "--set", "text=packed"])))
+        .pop()
+        .unwrap();
+    assert_eq!(
+        packed["metadata"],
+        json!({"name": "my-rules", "namespace": "kuberule", "labels": {"kuberule.dev/rules": "true"}})
+    );
+    let data: Vec<_> =
+        packed["data"].as_object().unwrap().iter().map(|(key, text)| (key.as_str(), text.as_str().unwrap())).collect();
+    assert_eq!(data.len(), 4, "{data:?}");
+
+    let args = ["render", ".", "--set", "extra=true", "-f", "-"];
+    let rendered = documents(&stdout(in_directory(&Scratch::new(), &data, &args)));
+    assert_eq!(rendered.iter().map(|object| &object["data"]["text"]).collect::<Vec<_>>(), ["packed"; 2]);
+}
+
+#[test]
+fn pack_refuses_a_bundle_past_one_mebibyte_and_two_of_one_name() {
+    let (half, scratch) = (format!("# {}\n", "x".repeat(1 << 19)), Scratch::new());
+    let big = refusal(in_directory(&scratch, &[("big/a.yaml", &half), ("big/b.yaml", &half)], &["pack", "big"]));
+    assert!(big.contains("the bundle big has 1048582 bytes, and a ConfigMap holds at most 1 MiB"), "{big}");
+    let twins = in_directory(&scratch, &[("a/x.yaml", ""), ("b/x.yaml", "")], &["pack", "a/x.yaml", "b/x.yaml"]);
+    assert!(refusal(twins).contains("two bundles would share the ConfigMap kuberule/x"));
+}
+
+#[test]
+fn init_writes_bundles_that_work_outside_the_checkout() {
+    let scratch = Scratch::new();
+    let here = |args: &[&str]| in_directory(&scratch, &[], args);
+    let names = stdout(here(&["init", "--list"]));
+    for directory in fs::read_dir(format!("{ROOT}/rules")).unwrap().map(|entry| entry.unwrap().file_name()) {
+        assert!(names.lines().any(|name| name.split('/').next() == directory.to_str()), "{directory:?}");
+    }
+    for name in names.lines() {
+        stdout(here(&["init", name, "--from", name]));
+        stdout(here(&["pack", name]));
+    }
+    // The second needs CRDs and a shared template.
+    stdout(here(&["test", "starter", "sidecar"]));
+    assert!(refusal(here(&["init", "starter"])).contains("exists already"));
+    assert!(refusal(here(&["init", "other", "--from", "../src"])).contains("no bundle `../src` is shipped"));
+}

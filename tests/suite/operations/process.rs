@@ -1,0 +1,121 @@
+//! Starting, limits, stopping and uninstalling.
+
+use std::{fs, net::TcpListener, time::Instant};
+
+use super::*;
+use crate::support::{
+    ControlPlane, block_on, free_port,
+    http_server::{Answer, HttpServer},
+};
+
+#[test]
+fn start_up_waits_for_an_api_server_that_is_absent_and_then_silent() {
+    let home = ControlPlane::shared().namespace("away");
+    let mut engine = Engine::new(&home).with_args(&[ANY_PORT]);
+    let mut config: Value = serde_json::from_slice(&fs::read(&engine.kubeconfig).unwrap()).unwrap();
+    let address = format!("127.0.0.1:{}", free_port());
+    let server =
+        std::mem::replace(&mut config["clusters"][0]["cluster"]["server"], json!(format!("https://{address}")));
+    fs::write(&engine.kubeconfig, config.to_string()).unwrap();
+    engine.env.push(("KUBERULE_REQUEST_TIMEOUT".into(), "2s".into()));
+    engine.set_rules(COPY);
+    set_source(&home, "one", "first");
+
+    engine.start();
+    engine.wait_for_log(&format!("cannot reach the API server at https://{address}"));
+    assert_eq!([http_get(&engine, "/healthz").0, http_get(&engine, "/readyz").0], [200, 503]);
+    let status = run(kuberule().arg("status").env("KUBECONFIG", &engine.kubeconfig), "");
+    assert!(refusal(status).contains("cannot reach the API server"));
+    assert!(engine.stop().success());
+
+    let listener = TcpListener::bind(&address).unwrap();
+    engine.start();
+    engine.wait_for_log("no answer within 2.0s; waiting for it");
+    listener.set_nonblocking(true).unwrap();
+    let server = server.as_str().unwrap().trim_start_matches("https://").to_owned();
+    let forward = async move {
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        while let Ok((mut near, _)) = listener.accept().await {
+            let mut far = tokio::net::TcpStream::connect(&server).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    };
+    let forwarding = block_on(async { tokio::spawn(forward).abort_handle() });
+    wait_for_copy(&home, "one", "first");
+    wait_until_ready(&engine);
+    forwarding.abort();
+}
+
+#[test]
+fn sigterm_lets_a_plan_that_the_rate_limit_slows_finish() {
+    let home = ControlPlane::shared().namespace("drain");
+    let mut engine = Engine::new(&home).with_args(&["--qps=10", "--burst=1"]);
+    engine.set_rules(
+        r#"
+rule: many
+actions:
+  - each: range(20)
+    apply: {apiVersion: v1, kind: ConfigMap, metadata: {name: "n{{ item }}", namespace: $NS, labels: {made: here}}}
+"#,
+    );
+    let started = Instant::now();
+    engine.start();
+    eventually("the first write", || !home.list("ConfigMap", "made").is_empty());
+    assert!(engine.stop().success());
+    assert_eq!(home.list("ConfigMap", "made").len(), 20);
+    assert!(started.elapsed().as_millis() >= 1900, "20 writes at 10 a second cannot be quicker");
+}
+
+#[test]
+fn a_rule_that_hangs_takes_only_its_own_share_of_the_workers() {
+    let (home, server) = (ControlPlane::shared().namespace("share"), HttpServer::start(|_| Answer::hang()));
+    let mut engine = Engine::new(&home).with_args(&["--workers=3", "--rule-workers=2"]);
+    let stuck = r#"
+---
+endpoint: slow
+url: URL
+timeout: 10m
+---
+rule: stuck
+watch: {kind: ConfigMap, namespace: $NS, labels: source}
+actions:
+  - call: {endpoint: slow, post: "/{{ object.metadata.name }}"}
+"#;
+    engine.set_rules(&format!("{COPY}{}", stuck.replace("URL", &server.url)));
+    (0..5).for_each(|number| set_source(&home, &format!("s{number}"), "first"));
+    engine.start();
+    eventually_eq(|| server.asked().len(), 2);
+    set_source(&home, "late", "first");
+    wait_for_copy(&home, "late", "first");
+    assert_eq!(server.asked().len(), 2);
+}
+
+#[test]
+fn after_an_uninstall_release_lets_a_namespace_finish_terminating() {
+    let plane = ControlPlane::shared();
+    let (home, team) = (plane.namespace("uninstall"), plane.namespace("team"));
+    let mut engine = Engine::new(&home).with_args(&["--leader-elect"]);
+    engine.set_rules(&format!(
+        "rule: farewell\nwatch: {{kind: ConfigMap, namespace: {}}}\nonDelete: [{{event: goodbye}}]",
+        team.name
+    ));
+    team.apply("{kind: ConfigMap, metadata: {name: shared, finalizers: [example.com/other]}}");
+    team.apply("{kind: ConfigMap, metadata: {name: plain}}");
+    engine.start();
+    let finalizers = || {
+        ["plain", "shared"]
+            .map(|name| team.field("ConfigMap", name, "/metadata/finalizers").as_array().map_or(0, Vec::len))
+    };
+    eventually_eq(finalizers, [1, 2]);
+    assert!(refusal(ask(&home, &["release"])).contains("is running"));
+
+    engine.stop();
+    home.delete("ConfigMap", "kuberule-state-$NS");
+    let released = stdout(ask(&home, &["release"]));
+    assert_eq!(released, team.expand("ConfigMap $NS/plain\nConfigMap $NS/shared\n"));
+    assert_eq!(team.field("ConfigMap", "shared", "/metadata/finalizers"), json!(["example.com/other"]));
+
+    team.patch("ConfigMap", "shared", "{metadata: {finalizers: null}}");
+    team.delete("Namespace", "$NS");
+    team.wait_until_gone("Namespace", "$NS");
+}
