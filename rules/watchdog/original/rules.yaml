@@ -56,8 +56,13 @@ lookup:
     namespace: "{{ values.original.namespace }}"
     name: dependency-watchdog-{{ values.role.key }}
 let:
-  conditions: "['Available'] if values.original.delivery == 'direct' else ['ResourcesApplied', 'ResourcesHealthy']"
-  is_healthy: healthy(deployed, *conditions) and deployed.status.observedGeneration == deployed.metadata.generation
+  status_of: {each: deployed.status.conditions, key: item.type, value: item.status}
+  is_healthy:
+    cases:
+      - {if: not deployed.status.observedGeneration >= deployed.metadata.generation, value: false}
+      - {if: deployed.kind == 'ManagedResource', value: "healthy(deployed, 'ResourcesApplied', 'ResourcesHealthy')"}
+      # Unlike `healthy`, Gardener does not wait for a rollout to end.
+      - value: status_of.Available == 'True' and status_of.Progressing != 'False' and status_of.ReplicaFailure != 'True'
 actions:
   - if: held(not is_healthy, '2m')
     deny: "{{ name }} has not been healthy for two minutes"

@@ -11,20 +11,20 @@ setup:
     - {use: workload, with: {namespace: shop, name: importer, replicas: 2}}
     - {use: workload, with: {namespace: shop, name: api, kind: StatefulSet, replicas: 3}}
 ---
-fixture: outage
+fixture: database-down
 steps:
   - probe: {endpoint: dependency, with: {address: "postgres.shop.svc:8008"}, path: /v1/health, error: connection refused}
   - {use: pods, with: {of: Deployment/shop/importer, are: 0}}
   - {use: pods, with: {of: StatefulSet/shop/api, are: 0}}
 ---
-fixture: recovery
+fixture: database-up
 steps:
   - probe: {endpoint: dependency, with: {address: "postgres.shop.svc:8008"}, path: /v1/health, status: 200}
 ---
 scenario: clients stop in order while the database is down, and return to their counts in the opposite order
 covers: [W13, W14, W15, fault-9, fault-10]
 steps:
-  - {use: recovery}
+  - {use: database-up}
   - writes: 0
   - probe: {endpoint: dependency, status: 503, times: 2}
   - writes: 0
@@ -36,7 +36,7 @@ steps:
   - {use: pods, with: {of: Deployment/shop/importer, are: 0}}
   - expect: {StatefulSet/shop/api: {spec: {replicas: 0}}}
   - {use: pods, with: {of: StatefulSet/shop/api, are: 0}}
-  - {use: recovery}
+  - {use: database-up}
   - advance: 1h
   - expect:
       StatefulSet/shop/api: {spec: {replicas: 3}}
@@ -51,11 +51,11 @@ steps:
 scenario: a restart loses nothing
 covers: [W13, W14]
 steps:
-  - {use: outage}
+  - {use: database-down}
   - restart
   - writes: 0
   - stop
-  - {use: recovery}
+  - {use: database-up}
   - start
   - expect: {StatefulSet/shop/api: {spec: {replicas: 3}}}
   - restart
@@ -67,8 +67,8 @@ scenario: what someone else stopped stays stopped, and holds nobody up
 covers: [fault-4]
 steps:
   - change: {StatefulSet/shop/api: {spec: {replicas: 0}}}
-  - {use: outage}
-  - {use: recovery}
+  - {use: database-down}
+  - {use: database-up}
   - expect:
       StatefulSet/shop/api: {spec: {replicas: 0}, metadata: {annotations: null}}
       Deployment/shop/importer: {spec: {replicas: 2}}
@@ -79,10 +79,10 @@ values:
     cache: {url: "http://cache.shop.svc", namespace: shop, dependants: [{name: importer}]}
 steps:
   - probe: {endpoint: dependency, status: 200}
-  - {use: outage}
+  - {use: database-down}
   - expect: {Deployment/shop/importer: {spec: {replicas: 0}}}
   - probe: {endpoint: dependency, with: {address: cache.shop.svc}, path: /, status: 500}
-  - {use: recovery}
+  - {use: database-up}
   - {use: pods, with: {of: StatefulSet/shop/api, are: 3}}
   - expect: {Deployment/shop/importer: {spec: {replicas: 0}}}
   - waiting: {rule: watchdog-scale-postgres, message: kept down by another guard}
@@ -97,7 +97,7 @@ values:
 steps:
   - probe: {endpoint: dependency, status: 503}
   - advance: 59s
-  - {use: recovery}
+  - {use: database-up}
   - advance: 10s
   - probe: {endpoint: dependency, status: 503}
   - advance: 59s

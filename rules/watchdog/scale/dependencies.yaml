@@ -11,7 +11,7 @@ lookup:
     probe: dependency
     with: {scheme: "{{ values.guard.scheme }}", address: "{{ values.guard.address }}"}
     # A value in a path is percent-encoded, so the slashes are written here.
-    path: "{% for segment in values.guard.segments %}/{{ segment }}{% endfor %}{% if values.guard.endsInSlash %}/{% endif %}"
+    path: "/{% for folder in values.guard.folders %}{{ folder }}/{% endfor %}{% if values.guard.leaf %}{{ values.guard.leaf }}{% endif %}"
     every: "{{ values.guard.every }}"
     timeout: "{{ values.guard.timeout }}"
     successThreshold: "{{ values.guard.successThreshold }}"

@@ -32,13 +32,13 @@ objects:
 fixture: round
 args: {ages: {}, b: {}}
 steps:
+  - probe: {endpoint: shoot-api, with: {secret: probe, namespace: shoot}, path: /version, status: 200}
   - remote:
       cluster: shoot-api
       objects:
         each: ages | items
         use: node
         with: {name: "{{ item[0] }}", age: "{{ item[1] }}", extra: "{{ b if item[0] == 'b' else {} }}"}
-  - probe: {endpoint: shoot-api, with: {secret: probe, namespace: shoot}, path: /version, status: 200}
 ---
 fixture: outage
 steps:

@@ -7,7 +7,7 @@ schema:
       additionalProperties:
         required: [url, namespace, dependants]
         properties:
-          url: {pattern: "^https?://[^/?#@]+(/[^?#]*)?$"}
+          url: {pattern: "^https?://[^/?#@]+(/[^?#%]*)?$"}
           namespace: {type: string}
           every: {format: duration}
           timeout: {format: duration}

@@ -1,0 +1,4 @@
+rule: farewell
+watch: {kind: ConfigMap, labels: farewell}
+actions:
+  - apply: {apiVersion: v1, kind: Secret, metadata: {name: output}}
