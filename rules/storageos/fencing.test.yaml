@@ -10,7 +10,10 @@ setup:
       VolumeAttachment/of-other-driver:
         spec: {attacher: other.example.com, nodeName: a, source: {persistentVolumeName: pv-data}}
       VolumeAttachment/inline:
-        spec: {attacher: csi.storageos.com, nodeName: a, source: {}}
+        spec:
+          attacher: csi.storageos.com
+          nodeName: a
+          source: {inlineVolumeSpec: {accessModes: [ReadWriteOnce], csi: {driver: csi.storageos.com, volumeHandle: v9}}}
 ---
 scenario: a fenced Pod and its attachment leave an offline node, however late the master moves
 covers: [O11, fault-6, fault-9]
@@ -47,15 +50,18 @@ covers: [O11]
 given:
   - {use: claim, with: {name: logs}, merge: {metadata: {annotations: null}}}
   - {use: pod, with: {claims: [data, logs]}}
+  - {use: claim, with: {name: cache}, merge: {metadata: {annotations: null}}}
+  - {use: pod, with: {name: cache, claims: [data, cache]}}
   - {use: pod, with: {name: not-ours, claims: [logs]}}
 steps:
   - use: api-volume
   - {use: api-node, with: {health: offline}}
   - waiting: {rule: storageos-fence-pod, message: is missing}
-  - give: {PersistentVolume/pv-logs: {spec: {csi: {driver: csi.storageos.com}}}}
-  - waiting: {rule: storageos-fence-pod, message: no master online}
-  - give: {PersistentVolume/pv-logs: {spec: {hostPath: {path: /logs}}}}
+  - give:
+      - {use: pv, with: {name: pv-logs, driver: other.example.com}}
+      - {use: pv, with: {name: pv-cache}}
   - absent: Pod/shop/db
+  - waiting: {object: Pod/shop/cache, message: no master online}
   - expect: {Pod/shop/not-ours: {}}
 ---
 scenario: nothing is fenced without the Kubernetes Node or a whole listing

@@ -36,6 +36,17 @@ objects:
         - {name: first, persistentVolumeClaim: {claimName: "{{ claims[0] }}"}}
         - "{{ {'name': 'second', 'persistentVolumeClaim': {'claimName': claims[1]}} if claims[1] }}"
 ---
+fixture: pv
+args: {name: pv-data, driver: csi.storageos.com, class: fast}
+objects:
+  - kind: PersistentVolume
+    metadata: {name: "{{ name }}"}
+    spec:
+      storageClassName: "{{ class }}"
+      accessModes: [ReadWriteOnce]
+      capacity: {storage: 5Gi}
+      csi: {driver: "{{ driver }}", volumeHandle: v1}
+---
 fixture: node
 args: {name: a, labels: {}}
 objects:

@@ -38,13 +38,13 @@ steps:
 ---
 scenario: deletion waits for the volumes and for the API
 covers: [O16]
-given:
-  PersistentVolume/pv-data: {spec: {storageClassName: storageos-shop-fast}}
+given: {use: pv, with: {class: storageos-shop-fast}}
 steps:
   - use: api-pool
   - delete: Pool/shop/fast
   - waiting: {rule: storageos-pool, message: 1 PersistentVolumes}
   - calls: []
+  - change: {PersistentVolume/pv-data: {metadata: {finalizers: null}}}
   - delete: PersistentVolume/pv-data
   - calls: [{delete: /pools/p1, query: {version: "1"}}]
   - expect: {Pool/shop/fast: {}, StorageClass/storageos-shop-fast: {}}

@@ -29,14 +29,16 @@ steps:
         metadata: {ownerReferences: [{name: data}]}
         subsets: [{addresses: [{ip: 10.1.0.1}], ports: [{name: nfs, port: 4000, protocol: TCP}]}]
   - event: {object: Service/shop/pv-data, type: Normal, reason: Created, count: 1}
-  - calls: []
+  # Only a real server assigns an address.
   - change:
-      Service/shop/pv-data: {spec: {clusterIP: "fd00::7"}}
+      Service/shop/pv-data: {spec: {clusterIP: "{{ get('Service/shop/pv-data').spec.clusterIP or 'fd00::7' }}"}}
   - calls:
-      - {put: /namespaces/s1/volumes/v1/nfs/mount-endpoint, body: {mountEndpoint: "[fd00::7]:2049", version: "1"}}
-  - {use: served, with: {at: "[fd01::2]:4001", mount: "[fd00::7]:2049"}}
+      - put: /namespaces/s1/volumes/v1/nfs/mount-endpoint
+        body: {mountEndpoint: {$matches: '^(\[fd00::7\]|[0-9.]+):2049$'}, version: "1"}
+  - use: served
+    with: {at: "[fd01::2]:4001", mount: "{{ get('Service/shop/pv-data').spec.clusterIP | join_hostport(2049) }}"}
   - expect:
-      Service/shop/pv-data: {spec: {clusterIP: "fd00::7", ports: [{targetPort: 4001}]}}
+      Service/shop/pv-data: {spec: {ports: [{targetPort: 4001}]}}
       Endpoints/shop/pv-data: {subsets: [{addresses: [{ip: "fd01::2"}], ports: [{port: 4001}]}]}
   - event: {type: Warning, reason: Updated, count: 1}
   - calls: []
@@ -48,9 +50,9 @@ scenario: a Service left by the original is taken over and repaired
 covers: [O5, fault-11]
 given:
   - use: claim
-  - Service/shop/pv-data: {spec: {type: NodePort, clusterIP: 10.0.0.7, ports: [{name: old, port: 1}]}}
+  - Service/shop/pv-data: {spec: {type: NodePort, clusterIP: 10.96.0.77, ports: [{name: old, port: 1}]}}
 steps:
-  - {use: served, with: {at: "10.1.0.1:4000", mount: "10.0.0.7:2049"}}
+  - {use: served, with: {at: "10.1.0.1:4000", mount: "10.96.0.77:2049"}}
   - expect:
-      Service/shop/pv-data: {spec: {type: ClusterIP, clusterIP: 10.0.0.7, ports: [{name: nfs, port: 2049}]}}
+      Service/shop/pv-data: {spec: {type: ClusterIP, clusterIP: 10.96.0.77, ports: [{name: nfs, port: 2049}]}}
   - calls: []
