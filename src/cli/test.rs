@@ -2,16 +2,19 @@
 
 use std::{
     io::{self, Write},
+    num::NonZeroU32,
     path::PathBuf,
     process::ExitCode,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{Error, error::has_colour};
 use crate::{
     diagnostic::Diagnostic,
     load,
-    scenario::{self, InMemory, Inputs, Outcome, Scenario, Stage},
+    process::client::Connection,
+    scenario::{self, InMemory, Inputs, OnCluster, Outcome, Scenario, Stage},
+    webhook,
 };
 
 #[derive(clap::Args)]
@@ -39,19 +42,45 @@ pub struct Test {
     /// List the actions that no scenario reached
     #[arg(long)]
     coverage: bool,
+
+    /// Run against the cluster that --kubeconfig names
+    #[arg(long, requires = "kubeconfig")]
+    live: bool,
+
+    /// The cluster for --live; it is never taken from the environment
+    #[arg(long, value_name = "FILE", requires = "live")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The context to use in --kubeconfig
+    #[arg(long, value_name = "NAME", requires = "live")]
+    context: Option<String>,
+
+    /// Credentials for the engine, if not those with which the steps are made
+    #[arg(long, value_name = "FILE", requires = "live")]
+    engine_kubeconfig: Option<PathBuf>,
+
+    #[command(flatten)]
+    webhook: webhook::Options,
 }
 
 impl Test {
     pub fn run(self) -> Result<ExitCode, Error> {
         let (started, scenarios) = (Instant::now(), self.scenarios()?);
         let mut inputs = Inputs::new(load::overrides(&self.values, &self.set)?);
-        let mut stage: Box<dyn Stage> = Box::new(InMemory);
+        let mut stage = self.stage()?;
         let mut outcomes = Vec::new();
         for scenario in &scenarios {
             let outcome = scenario::run(scenario, &mut *stage, &mut inputs);
             // The exit code must tell of failures even if nobody reads on.
             report(&outcome).ok();
             outcomes.push(outcome);
+            if stage.is_interrupted() {
+                break;
+            }
+        }
+        stage.finish().map_err(|failure| failure.errors)?;
+        if stage.is_interrupted() {
+            return Err(Diagnostic::general("interrupted").into());
         }
         if let Some(path) = &self.junit {
             let unwritable = |error| Diagnostic::general(format!("cannot write {}: {error}", path.display()));
@@ -64,6 +93,21 @@ impl Test {
         let seconds = started.elapsed().as_secs_f64();
         writeln!(io::stdout(), "{} passed, {failed} failed in {seconds:.2}s", outcomes.len() - failed).ok();
         Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn stage(&self) -> Result<Box<dyn Stage>, Error> {
+        let Some(kubeconfig) = self.kubeconfig.as_ref().filter(|_| self.live) else { return Ok(Box::new(InMemory)) };
+        let connection = |kubeconfig: &PathBuf, context| Connection {
+            kubeconfig: Some(kubeconfig.clone()),
+            context,
+            namespace: None,
+            qps: 0,
+            burst: NonZeroU32::MIN,
+            request_timeout: Duration::from_secs(30),
+        };
+        let steps = connection(kubeconfig, self.context.clone());
+        let engine = self.engine_kubeconfig.as_ref().map_or_else(|| steps.clone(), |path| connection(path, None));
+        Ok(Box::new(OnCluster::connect(steps, engine, self.webhook.clone()).map_err(|failure| failure.errors)?))
     }
 
     fn scenarios(&self) -> Result<Vec<Scenario>, Error> {

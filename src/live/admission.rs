@@ -99,8 +99,11 @@ impl Admitter {
                 known.get(name).cloned()
             };
             let admission = Admission::new(&engine.rules(), self.clients.namespace(), resolve);
-            let wanted = admission.gates().iter().flat_map(Hook::of).chain(self.rules_hook()).collect();
+            let mut wanted = admission.gates().iter().flat_map(Hook::of).chain(self.rules_hook()).collect();
             *self.admission.write() = admission.into();
+            if let Some(sandbox) = &self.controller.remote.sandbox {
+                sandbox.canary.join(engine.rules(), &mut wanted, self.clients.namespace());
+            }
             hooks.send_replace(Some(wanted));
             signals.rules_or_kinds_set.notified().await;
         }
@@ -142,6 +145,10 @@ impl Admitter {
 
 impl Handler for Admitter {
     fn review(&self, route: Route, mut request: Request) -> Verdict {
+        let sandbox = self.controller.remote.sandbox.as_ref();
+        if sandbox.is_some_and(|sandbox| !sandbox.admits(&route, &mut request)) {
+            return Verdict::default();
+        }
         let (admission, started) = (self.admission.read().clone(), std::time::Instant::now());
         let mut verdict = admission.review(&route, &mut request, &Live::new(&self.controller, &self.accounts));
         for (rule, outcome) in &verdict.ran {
@@ -156,6 +163,7 @@ impl Handler for Admitter {
             }
         }
         self.controller.engine.count_admission(&verdict.ran, started.elapsed());
+        sandbox.iter().for_each(|sandbox| sandbox.warnings.lock().extend(verdict.warnings.iter().cloned()));
         if route == Route::Validate {
             verdict.denials.extend(
                 self.faults_in_rules(&request).iter().map(|fault| format!("\n{}", fault.render(false).trim_end())),

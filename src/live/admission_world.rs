@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::api::{self, Manner};
+use super::api::Manner;
 use super::watch::{Event, Source};
-use super::{Accounts, Controller};
+use super::{Accounts, Controller, Sandbox};
 use crate::admission::World;
 use crate::diagnostic::Diagnostic;
 use crate::endpoint::Feed;
@@ -61,6 +61,7 @@ impl World for Live<'_> {
             accounts: self.accounts.clone(),
             account: rule.account.clone(),
             outside: self.controller.remote.outside.clone(),
+            sandbox: self.controller.remote.sandbox.clone(),
             instance: self.instance().clone(),
             deadline: self.deadline,
         })
@@ -71,7 +72,7 @@ impl World for Live<'_> {
             (self.accounts.client(rule.account.as_deref()), Verb::Create(manifest.created(self.instance())));
         let manner = Manner { field_manager: webhook::SIDE_EFFECTS, dry_run: false };
         wait(self.deadline, async {
-            match api::send(&client, &manifest.kind, &manifest.name, &verb, manner).await {
+            match self.controller.remote.request(&client, &manifest.kind, &manifest.name, &verb, manner).await {
                 Err(error) if error.code != 409 => Err(error.message),
                 _ => Ok(()),
             }
@@ -85,6 +86,7 @@ struct Confirmed {
     accounts: Arc<Accounts>,
     account: Option<Arc<str>>,
     outside: Outside,
+    sandbox: Option<Arc<Sandbox>>,
     instance: Instance,
     deadline: Instant,
 }
@@ -98,8 +100,10 @@ impl Confirmed {
         let mut found = Vec::new();
         let mut collect = |event: Event| {
             let Event::Page(objects) = event else { return };
-            let stored =
-                objects.iter().filter_map(|object| Stored::new(kind, object, &Projection::Whole, &self.instance).ok());
+            let stored = objects.iter().filter_map(|object| match &self.sandbox {
+                Some(sandbox) => Stored::whole(kind, &sandbox.revealed(kind, object)?, &self.instance).ok(),
+                None => Stored::new(kind, object, &Projection::Whole, &self.instance).ok(),
+            });
             found.extend(stored.filter(|object| query.matches(object)).map(Arc::new));
         };
         source.list(&mut collect).await.map_err(|error| error.message)?;
@@ -128,7 +132,10 @@ impl View for Confirmed {
 
     /// What no watching rule keeps fresh is fetched for this request.
     fn feed(&self, feed: &Feed) -> Result<Value, Halt> {
-        self.cache.feed(feed).or_else(|_| {
+        self.cache.feed(feed).or_else(|halt| {
+            if self.sandbox.is_some() {
+                return Err(halt);
+            }
             let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
             let first = async {
                 tokio::select! {

@@ -117,6 +117,15 @@ pub async fn send(
     read(open(client, request, body.map_or_else(Body::empty, Body::from)).await?).await
 }
 
+/// A PUT, with a subresource or a query as its `suffix`.
+pub async fn replace(client: &Client, kind: &Kind, object: &Value, suffix: &str) -> Result<Value, ApiError> {
+    let name = Name::of(object);
+    let path = format!("{}/{}{suffix}", collection_path(kind, Some(name.namespace())), encode(name.name()));
+    let request = http::Request::put(path).header(header::CONTENT_TYPE, "application/json");
+    let reply = read(open(client, request, object.to_string().into_bytes().into()).await?).await?;
+    serde_json::from_slice(&reply).map_err(|error| no_reply(&error))
+}
+
 /// One object, whole; none if it does not exist.
 pub async fn get(client: &Client, kind: &Kind, name: &Name) -> Result<Option<Value>, ApiError> {
     match send(client, kind, name, &Verb::Get(Part::Object), Manner::default()).await {

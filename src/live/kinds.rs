@@ -6,7 +6,6 @@ use tokio::sync::watch;
 
 use super::Controller;
 use crate::{
-    discovery::Discovery,
     engine::{Inventory, Written},
     object::KindRef,
     process::root_cause,
@@ -24,8 +23,7 @@ pub async fn run(
     mut rules: watch::Receiver<Option<RuleSet>>,
     mut inventory: watch::Receiver<Option<Inventory>>,
 ) {
-    let Controller { engine, remote, signals, .. } = &controller;
-    let mut discovery = Discovery::new(remote.accounts.client(None));
+    let Controller { engine, discovery, signals, .. } = &controller;
     let (mut described, mut is_due, mut last_error) = (BTreeSet::new(), true, String::new());
     let mut pending_rules = None;
     loop {
@@ -43,7 +41,8 @@ pub async fn run(
             !is_due && wanted.iter().all(|name| resolve(name).is_some_and(|kind| described.contains(&kind)));
         if !is_known {
             let names: Vec<_> = wanted.iter().map(|name| (name.kind.clone(), name.api_version.clone())).collect();
-            match discovery.refresh(&names).await {
+            let refreshed = discovery.lock().await.refresh(&names).await;
+            match refreshed {
                 Ok(catalog) => {
                     engine.set_catalog(catalog);
                     (described, is_known) = (wanted.iter().filter_map(resolve).collect(), true);

@@ -4,6 +4,7 @@ mod admission;
 mod admission_world;
 pub mod api;
 mod bundles;
+mod canary;
 pub mod config_maps;
 mod events;
 mod kinds;
@@ -12,6 +13,7 @@ mod loads;
 mod metrics;
 pub mod release;
 mod remote;
+mod sandbox;
 mod sources;
 pub mod state;
 pub mod watch;
@@ -23,6 +25,7 @@ pub use config_maps::ConfigMapOptions;
 pub use loader::Loader;
 pub use metrics::Metrics;
 pub use remote::{Accounts, Remote};
+pub use sandbox::Sandbox;
 use tokio::{
     sync::{Notify, watch::Sender},
     task::JoinSet,
@@ -30,6 +33,7 @@ use tokio::{
 };
 
 use crate::{
+    discovery::Discovery,
     engine::{Engine, Settings},
     process::{client::Clients, leadership::Leadership, positive_duration},
     rule::RuleSet,
@@ -70,6 +74,7 @@ pub struct Controller {
     pub engine: Engine,
     pub remote: Arc<Remote>,
     options: Options,
+    discovery: Arc<tokio::sync::Mutex<Discovery>>,
     signals: Arc<Signals>,
     rules: Sender<Option<RuleSet>>,
     reloads: Sender<loads::Reloads>,
@@ -90,11 +95,28 @@ impl Controller {
             engine: Engine::new(Settings { rule_workers: options.rule_workers.get(), ..settings }),
             remote: Remote::new(clients, leadership).into(),
             options,
+            discovery: Arc::new(Discovery::new(clients.own()).into()),
             signals: Arc::default(),
             rules: Sender::new(None),
             reloads: Sender::default(),
             activity: Sender::new(()),
         }
+    }
+
+    /// For a scenario. What `discovery` has already fetched is not fetched again.
+    pub fn confined(
+        self,
+        clients: &Clients,
+        sandbox: Arc<Sandbox>,
+        discovery: Arc<tokio::sync::Mutex<Discovery>>,
+    ) -> Self {
+        let remote = Remote { sandbox: Some(sandbox), ..Remote::new(clients, self.remote.leadership.clone()) };
+        Self { remote: remote.into(), discovery, ..self }
+    }
+
+    /// Looks for new kinds now.
+    pub fn rediscover(&self) {
+        self.signals.kinds_changed.notify_one();
     }
 
     /// They take effect together, once the schemas of their kinds are known.
@@ -138,7 +160,9 @@ impl Controller {
         tokio::pin!(stop);
         loop {
             sources.obey(self, self.options.watch_timeout);
-            let has_room = |passes: &JoinSet<()>| leadership.may_write() && passes.len() < self.options.workers.get();
+            let is_free = self.remote.sandbox.as_ref().is_none_or(|sandbox| sandbox.allows_pass());
+            let has_room =
+                |passes: &JoinSet<()>| is_free && leadership.may_write() && passes.len() < self.options.workers.get();
             while let Some(pass) = has_room(&passes).then(|| self.engine.next_pass()).flatten() {
                 let remote = self.remote.clone();
                 passes.spawn(async move { pass.run(&*remote).await });

@@ -8,14 +8,18 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use parking_lot::Mutex;
 
-use super::api::{self, Manner};
+use super::{
+    Sandbox,
+    api::{self, Manner},
+};
 use crate::{
     endpoint::{Call, CallOutcome, Credentials},
-    engine::{ApiError, Cluster, Request},
+    engine::{ApiError, Cluster, Request, Verb},
     merge::MANAGER_PREFIX,
-    object::Name,
+    object::{Name, ObjectId},
     outside::{self, Outside},
     process::{client::Clients, leadership::Leadership},
+    schema::Kind,
 };
 
 /// A client for each account that rules act as.
@@ -65,13 +69,30 @@ pub struct Remote {
     pub accounts: Arc<Accounts>,
     pub outside: Outside,
     pub leadership: Leadership,
+    pub sandbox: Option<Arc<Sandbox>>,
 }
 
 impl Remote {
     /// No write leaves through it while another replica may be the leader.
     pub fn new(clients: &Clients, leadership: Leadership) -> Self {
         let accounts = Arc::new(Accounts::new(clients.guarded_by(leadership.clone())));
-        Self { outside: Outside::new(accounts.clone()), accounts, leadership }
+        Self { outside: Outside::new(accounts.clone()), accounts, leadership, sandbox: None }
+    }
+
+    /// A request that a rule has asked for.
+    pub(super) async fn request(
+        &self,
+        client: &Client,
+        kind: &Arc<Kind>,
+        name: &Name,
+        verb: &Verb,
+        manner: Manner<'_>,
+    ) -> Result<Bytes, ApiError> {
+        let Some(sandbox) = &self.sandbox else { return api::send(client, kind, name, verb, manner).await };
+        if !matches!(verb, Verb::Get(_)) {
+            sandbox.writes.lock().push((verb.name(), ObjectId::new(kind, name)));
+        }
+        Box::pin(sandbox.send(client, kind, name, verb, manner)).await
     }
 }
 
@@ -79,7 +100,7 @@ impl Cluster for Remote {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, ApiError>> {
         async move {
             let manner = Manner { field_manager: &format!("{MANAGER_PREFIX}{}", request.rule), dry_run: false };
-            api::send(
+            self.request(
                 &self.accounts.client(request.account.as_deref()),
                 &request.kind,
                 &request.name,
@@ -93,6 +114,9 @@ impl Cluster for Remote {
 
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome> {
         async move {
+            if let Some(sandbox) = &self.sandbox {
+                return sandbox.script.lock().answer(call);
+            }
             let outcome = match self.leadership.time_left() {
                 Some(left) => tokio::time::timeout(left, self.outside.call(call)).await.ok(),
                 None => None,

@@ -26,6 +26,9 @@ pub struct Sources {
 impl Sources {
     pub fn obey(&mut self, controller: &Controller, watch_timeout: Duration) {
         for order in controller.engine.take_orders() {
+            if controller.remote.sandbox.as_ref().is_some_and(|sandbox| sandbox.obey(&controller.engine, &order)) {
+                continue;
+            }
             let controller = controller.clone();
             let stopped = match order {
                 Order::Watch(spec) => {
@@ -63,9 +66,12 @@ async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
         metadata_only: spec.metadata_only,
         timeout,
     };
-    let stored =
-        |object: &Sections| Stored::new(&spec.kind, object, &spec.projection, &engine.settings().instance).ok();
+    let stored = |object: &Sections| match &remote.sandbox {
+        Some(sandbox) => sandbox.deliver(engine, &spec, object),
+        None => Stored::new(&spec.kind, object, &spec.projection, &engine.settings().instance).ok(),
+    };
     let report = |event: Event| {
+        remote.sandbox.iter().for_each(|sandbox| sandbox.notice(spec.id, &event));
         match event {
             Event::ListingBegun => engine.begin_listing(spec.id),
             Event::Page(objects) => engine.listed(spec.id, objects.iter().filter_map(stored).collect::<Vec<_>>()),

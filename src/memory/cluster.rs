@@ -30,7 +30,7 @@ pub struct Store {
     pub events: Vec<Event>,
 }
 
-fn stamp(time: Timestamp) -> Value {
+pub fn stamp(time: Timestamp) -> Value {
     time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
 }
 

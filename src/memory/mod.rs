@@ -13,7 +13,7 @@ use std::{
 
 use admission::{Cause, Door};
 use bytes::Bytes;
-pub use cluster::{Event, Store};
+pub use cluster::{Event, Store, stamp};
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 pub use kinds::{assume_kind, learn_kinds};
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// The namespace that the engine is taken to run in.
-const HOME: &str = "kuberule";
+pub const HOME: &str = "kuberule";
 
 /// The cluster, as the engine's writer reaches it.
 pub struct Memory {
@@ -256,13 +256,12 @@ impl Simulation {
     }
 
     fn read(&self, feed: &Feed) {
-        self.memory.script.lock().reading(feed).into_iter().for_each(|result| self.engine.set_feed(feed, result));
+        self.memory.script.lock().show_feed(&self.engine, feed);
     }
 
     fn list(&self, watch: &WatchSpec) {
-        if let Some(collection) = &watch.collection {
-            let listing = self.memory.script.lock().listing(collection);
-            return listing.into_iter().for_each(|listing| self.engine.polled(watch, listing));
+        if watch.collection.is_some() {
+            return self.memory.script.lock().show_collection(&self.engine, watch);
         }
         let store = self.memory.store.lock();
         let objects = store.select(&watch.kind, &watch.scope).filter_map(|object| self.stored(watch, object)).collect();

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::diagnostic::Diagnostic;
 use crate::endpoint::{Answer, Call, CallOutcome, Collection, Feed, Question, Reading, Request, Streak, Target};
+use crate::engine::{Engine, WatchSpec};
 use crate::rule::{RuleSet, scalar_text};
 use crate::yaml::Node;
 
@@ -141,12 +142,22 @@ fn is_about(target: &Target, name: &str, with: &BTreeMap<String, Value>) -> bool
 }
 
 impl Script {
-    pub(super) fn tell(&mut self, fact: Fact, now: Timestamp) {
+    pub fn tell(&mut self, fact: Fact, now: Timestamp) {
         self.facts.push((fact, now));
     }
 
+    pub fn show_feed(&self, engine: &Engine, feed: &Feed) {
+        self.reading(feed).into_iter().for_each(|result| engine.set_feed(feed, result));
+    }
+
+    /// Does nothing for the watch of a Kubernetes kind.
+    pub fn show_collection(&self, engine: &Engine, watch: &WatchSpec) {
+        let listing = watch.collection.as_ref().and_then(|collection| self.listing(collection));
+        listing.into_iter().for_each(|listing| engine.polled(watch, listing));
+    }
+
     /// What the feed has come to after all that has been told. `None` if nothing was about it.
-    pub(super) fn reading(&self, feed: &Feed) -> Option<Result<Reading, String>> {
+    fn reading(&self, feed: &Feed) -> Option<Result<Reading, String>> {
         let (mut streak, mut last) = (Streak::default(), None);
         for (fact, time) in &self.facts {
             match (fact, feed.question()) {
@@ -196,7 +207,7 @@ impl Script {
         Some(lists.collect::<Result<Vec<_>, _>>().map(|lists| lists.concat()))
     }
 
-    pub(super) fn answer(&mut self, call: &Call) -> CallOutcome {
+    pub fn answer(&mut self, call: &Call) -> CallOutcome {
         if let Some(status) =
             call.checks.iter().map(|check| self.status(&check.request)).find(|status| !status.is_success())
         {

@@ -15,7 +15,7 @@ use crate::{
     diagnostic::Diagnostic,
     engine::{ApiError, Engine, Part, Verb},
     load,
-    memory::Fact,
+    memory::{Fact, HOME},
     merge::merge_patch,
     object::Name,
     rule::Mode,
@@ -129,7 +129,7 @@ impl Run<'_> {
     }
 
     fn make_namespace(&mut self, name: &str) -> Result<(), ApiError> {
-        const BUILT_IN: [&str; 5] = ["", "default", "kube-system", "kube-public", "kube-node-lease"];
+        const BUILT_IN: [&str; 6] = ["", HOME, "default", "kube-system", "kube-public", "kube-node-lease"];
         let mut world = self.world.lock();
         let Some(kind) = world.catalog().get("Namespace", "v1").filter(|_| !BUILT_IN.contains(&name)).cloned() else {
             return Ok(());

@@ -4,11 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Failure,
-    syntax::User,
     world::{Asker, SharedWorld, Stage, World},
 };
 use crate::{
@@ -30,10 +29,6 @@ struct Simulated {
 impl Stage for InMemory {
     fn open(&mut self, now: Timestamp) -> Result<SharedWorld, Failure> {
         Ok(Arc::new(Mutex::new(Simulated { simulation: Simulation::new(Instance::default(), now), is_running: false })))
-    }
-
-    fn close(&mut self) -> Result<(), Failure> {
-        Ok(())
     }
 }
 
@@ -62,13 +57,10 @@ impl World for Simulated {
     }
 
     fn write(&mut self, kind: &Arc<Kind>, name: &Name, verb: Verb, asker: &Asker) -> Result<(), ApiError> {
-        let mut user =
-            asker.user.clone().unwrap_or(User { username: "admin".into(), groups: vec!["system:masters".into()] });
-        user.groups.push("system:authenticated".into());
         if asker.dry_run {
-            return self.simulation.rehearse(kind, name, verb, &json!(user));
+            return self.simulation.rehearse(kind, name, verb, &asker.user_info());
         }
-        let object = self.simulation.send(kind, name, verb, &json!(user))?;
+        let object = self.simulation.send(kind, name, verb, &asker.user_info())?;
         if kind.kind == "CustomResourceDefinition" {
             self.simulation.catalog.add_crd(&object).map_err(|error| ApiError::new(422, error.to_string()))?;
         }

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     diagnostic::Diagnostic,
     filters::duration,
+    memory,
     template::{Read, Tree, is_builtin, to_template},
     yaml::Node,
 };
@@ -27,8 +28,8 @@ pub struct Scope {
     depth: usize,
 }
 
-pub fn stamp(time: Timestamp) -> String {
-    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+fn stamp(time: Timestamp) -> Value {
+    to_template(&memory::stamp(time))
 }
 
 fn invalid(error: impl ToString) -> Error {
@@ -107,9 +108,7 @@ impl Scope {
     pub fn enter(&self, call: &Node, part: &str, directory: &Directory) -> Result<(Node, Self), Diagnostic> {
         let named = self.render(&call.get("use").unwrap_or_else(|| call.clone()))?;
         let name: String = named.parse()?;
-        let unknown =
-            || named.site().error(format!("there is no fixture `{name}`")).suggest(&name, directory.fixtures.keys());
-        let fixture = directory.fixtures.get(&name).ok_or_else(unknown)?;
+        let fixture = directory.fixture(&name, &named.site())?;
         let body =
             fixture.get(part).ok_or_else(|| named.site().error(format!("the fixture `{name}` has no `{part}`")))?;
         if self.depth >= DEEPEST {

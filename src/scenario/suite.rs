@@ -35,10 +35,22 @@ pub struct Scenario {
 /// What the test files of one directory share.
 pub(super) struct Directory {
     path: PathBuf,
-    pub fixtures: BTreeMap<String, Node>,
+    fixtures: BTreeMap<String, Vec<Node>>,
 }
 
 impl Directory {
+    /// The fixture in the file that names it, or else the only one of that name.
+    pub fn fixture(&self, name: &str, site: &Site) -> Result<&Node, Diagnostic> {
+        let named = self.fixtures.get(name).map(Vec::as_slice).unwrap_or_default();
+        match (named.iter().find(|fixture| fixture.site().source.name == site.source.name), named) {
+            (Some(fixture), _) | (None, [fixture]) => Ok(fixture),
+            (None, []) => Err(site.error(format!("there is no fixture `{name}`")).suggest(name, self.fixtures.keys())),
+            (None, [one, other, ..]) => {
+                Err(site.error(format!("`{name}` could be the fixture at {} or at {}", one.site(), other.site())))
+            }
+        }
+    }
+
     pub fn join(&self, path: impl AsRef<Path>) -> PathBuf {
         let joined: PathBuf = self.path.join(path).components().collect();
         if joined.as_os_str().is_empty() { ".".into() } else { joined }
@@ -101,15 +113,17 @@ fn read_directory(path: PathBuf, wanted: &[PathBuf]) -> Result<Vec<Scenario>, Di
     Ok(scenarios.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
-fn add_fixture(fixtures: &mut BTreeMap<String, Node>, document: &Node) -> Result<(), Diagnostic> {
+fn add_fixture(fixtures: &mut BTreeMap<String, Vec<Node>>, document: &Node) -> Result<(), Diagnostic> {
     let FixtureSpec { fixture: name, objects, steps, .. } = document.parse()?;
     if objects.is_some() == steps.is_some() {
         return Err(document.site().error("a fixture has either `objects` or `steps`"));
     }
-    match fixtures.insert(name.clone(), document.clone()) {
-        Some(first) => Err(document.site().error(format!("there is already a fixture `{name}`, at {}", first.site()))),
-        None => Ok(()),
+    let named = fixtures.entry(name).or_default();
+    if named.iter().any(|other| other.site().source.name == document.site().source.name) {
+        return Err(document.site().error("this file already has a fixture of that name"));
     }
+    named.push(document.clone());
+    Ok(())
 }
 
 fn read_file(documents: &[Node], directory: &Arc<Directory>) -> Result<Vec<Scenario>, Diagnostic> {

@@ -21,7 +21,19 @@ use crate::{
 pub trait Stage {
     fn open(&mut self, now: Timestamp) -> Result<SharedWorld, Failure>;
 
-    fn close(&mut self) -> Result<(), Failure>;
+    fn close(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Whether the user has asked to stop, which must wait until the stage has been cleared.
+    fn is_interrupted(&self) -> bool {
+        false
+    }
+
+    /// Removes what was kept from one scenario to the next.
+    fn finish(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 /// Template functions read the world too.
@@ -32,6 +44,15 @@ pub type SharedWorld = Arc<Mutex<dyn World>>;
 pub struct Asker {
     pub user: Option<User>,
     pub dry_run: bool,
+}
+
+impl Asker {
+    pub fn user_info(&self) -> Value {
+        let mut user =
+            self.user.clone().unwrap_or(User { username: "admin".into(), groups: vec!["system:masters".into()] });
+        user.groups.push("system:authenticated".into());
+        serde_json::json!(user)
+    }
 }
 
 pub trait World: Send {

@@ -1,0 +1,179 @@
+//! Scenarios on a real cluster, with the controller in this process.
+
+mod crds;
+mod driver;
+mod removal;
+mod world;
+
+use std::{
+    net::{Ipv4Addr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use crds::Crds;
+use driver::Driver;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{
+    Failure,
+    world::{SharedWorld, Stage},
+};
+use crate::{
+    diagnostic::Diagnostic,
+    discovery::Discovery,
+    engine::{ApiError, Verb},
+    live::{Sandbox, api, state},
+    memory::HOME,
+    object::{Instance, Name},
+    process::client::{Clients, Connection},
+    schema::{Catalog, Kind},
+    webhook,
+};
+
+/// How long to wait before asking again, where nothing announces a change.
+const PAUSE: Duration = Duration::from_millis(5);
+
+pub struct OnCluster(Arc<Mutex<Live>>);
+
+struct Live {
+    driver: Driver,
+    cluster: Cluster,
+    crds: Crds,
+    /// The cluster's own kinds, and those that this scenario has given.
+    catalog: Catalog,
+    /// Whether the engine's namespace is to go at the end.
+    made_home: bool,
+}
+
+/// All that the steps and the engine need to reach the cluster.
+#[derive(Clone)]
+struct Cluster {
+    client: kube::Client,
+    engine_clients: Clients,
+    /// Kept from one engine to the next, which spares each the download of the schemas.
+    discovery: Arc<tokio::sync::Mutex<Discovery>>,
+    webhook: webhook::Options,
+    /// The kinds that it had before any scenario.
+    kinds: Catalog,
+    sandbox: Arc<Sandbox>,
+}
+
+fn general(error: impl ToString) -> Failure {
+    Diagnostic::general(error.to_string()).into()
+}
+
+impl Cluster {
+    async fn connect(steps: Connection, engine: Connection, mut webhook: webhook::Options) -> Result<Self, Failure> {
+        let client = steps.connect().await.map_err(general)?.own();
+        let engine_clients = Connection { namespace: Some(HOME.into()), ..engine }.connect().await.map_err(general)?;
+        if webhook.address(HOME).is_none() {
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
+            webhook.webhook_url = format!("https://{}", port.map_err(general)?).parse().ok();
+        }
+        let mut discovery = Discovery::new(client.clone());
+        let kinds = discovery.refresh(&[]).await.map_err(general)?;
+        Ok(Self {
+            client,
+            engine_clients,
+            discovery: Arc::new(discovery.into()),
+            webhook,
+            kinds,
+            sandbox: Arc::default(),
+        })
+    }
+
+    fn kind(&self, kind: &str) -> Result<Arc<Kind>, ApiError> {
+        self.kinds.resolve(kind, None).map_err(|error| ApiError::new(404, error.to_string()))
+    }
+
+    /// A request that the sandbox does not see.
+    async fn send(&self, kind: &str, name: &Name, verb: Verb) -> Result<(), ApiError> {
+        api::send(&self.client, &*self.kind(kind)?, name, &verb, Default::default()).await.map(drop)
+    }
+
+    async fn create_empty(&self, kind: &str, name: &Name) -> Result<(), ApiError> {
+        self.send(
+            kind,
+            name,
+            Verb::Create(json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name.name()}})),
+        )
+        .await
+    }
+
+    /// An engine that is installed here would have its state and its webhooks overwritten.
+    async fn refuse_other_engines(&self) -> Result<(), Failure> {
+        for (kind, name) in
+            [removal::configurations().as_slice(), &[state_config_map(), removal::certificate()]].concat()
+        {
+            if api::get(&self.client, &*self.kind(kind)?, &name).await?.is_some() {
+                let error =
+                    Diagnostic::general(format!("the cluster has a {kind} {name}, so kuberule seems to run there"));
+                return Err(error.help("use another cluster; if a test that was killed has left it, delete it").into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn state_config_map() -> (&'static str, Name) {
+    ("ConfigMap", state::name(HOME, &Instance::default()))
+}
+
+impl OnCluster {
+    pub fn connect(steps: Connection, engine: Connection, webhook: webhook::Options) -> Result<Self, Failure> {
+        let mut driver = Driver::new().map_err(general)?;
+        let (cluster, made_home) = driver.run(async {
+            let cluster = Cluster::connect(steps, engine, webhook).await?;
+            cluster.refuse_other_engines().await?;
+            match cluster.create_empty("Namespace", &Name::new("", HOME)).await {
+                Err(error) if error.code != 409 => Err(Failure::from(error)),
+                created => Ok((cluster, created.is_ok())),
+            }
+        })?;
+        let live = Live { driver, catalog: cluster.kinds.clone(), cluster, crds: Crds::default(), made_home };
+        Ok(Self(Arc::new(Mutex::new(live))))
+    }
+}
+
+impl Stage for OnCluster {
+    fn open(&mut self, now: Timestamp) -> Result<SharedWorld, Failure> {
+        let Live { driver, cluster, crds, catalog, .. } = &mut *self.0.lock();
+        cluster.sandbox = Arc::default();
+        *cluster.sandbox.now.lock() = now;
+        catalog.clone_from(&cluster.kinds);
+        crds.begin_scenario();
+        // If the engine made it, that request could still be under way when the scenario is cleared up.
+        let (kind, name) = state_config_map();
+        driver.run(cluster.create_empty(kind, &name))?;
+        Ok(self.0.clone())
+    }
+
+    fn close(&mut self) -> Result<(), Failure> {
+        let Live { driver, cluster, .. } = &mut *self.0.lock();
+        let (kind, name) = state_config_map();
+        let stopped = driver.stop(cluster);
+        driver.run(cluster.remove_scenario())?;
+        driver.run(cluster.remove_named(kind, &name))?;
+        stopped
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.0.lock().driver.is_interrupted
+    }
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        let Live { driver, cluster, crds, made_home, .. } = &mut *self.0.lock();
+        crds.begin_scenario();
+        driver.run(async {
+            crds.remove_unused(cluster).await?;
+            let home = made_home.then(|| ("Namespace", Name::new("", HOME)));
+            for (kind, name) in [removal::certificate()].into_iter().chain(home) {
+                cluster.remove_named(kind, &name).await?;
+            }
+            Ok(())
+        })
+    }
+}
