@@ -46,9 +46,6 @@ metadata:
     app.kubernetes.io/name: kuberule
     app.kubernetes.io/instance: "default"
 rules:
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [kuberule-webhook-default]
@@ -98,7 +95,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [kuberule-default]
-    verbs: [get, watch, update]
+    verbs: [get, list, watch, update]
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]

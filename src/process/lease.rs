@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api,
-    api::{PostParams, WatchEvent, WatchParams},
+    api::{ListParams, PostParams, WatchEvent, WatchParams},
 };
 use tokio::{
     sync::watch,
@@ -80,6 +80,7 @@ impl ElectionOptions {
             timing: self.clone(),
             term,
             seen: None,
+            version: String::new(),
             rival: None,
         };
         let task = tokio::spawn(candidate.clone().campaign());
@@ -116,6 +117,8 @@ struct Candidate {
     term: watch::Sender<Option<Instant>>,
     /// The Lease as last seen, if it existed.
     seen: Option<Lease>,
+    /// Of the last listing. Only a listing can reveal a rival, and the watch goes on from there.
+    version: String,
     /// When another holder's time is up. Outlives a deleted Lease, because its holder may still be writing.
     rival: Option<Instant>,
 }
@@ -174,9 +177,15 @@ impl Candidate {
         timeout(self.timing.renew_deadline / 2, request).await.map_err(|late| kube::Error::Service(late.into()))?
     }
 
+    fn selector(&self) -> String {
+        format!("metadata.name={}", self.name)
+    }
+
     async fn read(&mut self) -> kube::Result<()> {
-        let lease = self.promptly(self.api.get_opt(&self.name)).await?;
-        self.observe(lease);
+        // A list, because the Lease's own version may be too old to watch from.
+        let mut listed = self.promptly(self.api.list(&ListParams::default().fields(&self.selector()))).await?;
+        self.observe(listed.items.pop());
+        self.version = listed.metadata.resource_version.unwrap_or_default();
         Ok(())
     }
 
@@ -198,9 +207,8 @@ impl Candidate {
 
     /// Watches the Lease until it is free, so that a release is noticed at once.
     async fn follow(&mut self, mut expiry: Instant) -> kube::Result<()> {
-        let only_ours = WatchParams::default().fields(&format!("metadata.name={}", self.name));
-        // Version 0 starts from the state in the server's cache. If that is behind, a claim only meets a conflict.
-        let mut events = pin!(self.promptly(self.api.watch(&only_ours, "0")).await?);
+        let only_ours = WatchParams::default().fields(&self.selector());
+        let mut events = pin!(self.promptly(self.api.watch(&only_ours, &self.version)).await?);
         while let Ok(event) = timeout_at(expiry, events.try_next()).await {
             match event? {
                 Some(WatchEvent::Added(lease) | WatchEvent::Modified(lease)) => self.observe(Some(lease)),
@@ -209,7 +217,7 @@ impl Candidate {
                 Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status)),
                 None => {
                     sleep(REWATCH_PAUSE).await;
-                    break;
+                    return self.read().await;
                 }
             }
             let Some(later) = self.rival else { break };

@@ -26,7 +26,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [kuberule-{{ .Values.instance }}]
-    verbs: [get, watch, update]
+    verbs: [get, list, watch, update]
   {{- if .Values.admission.enabled }}
   - apiGroups: [""]
     resources: [secrets]
@@ -44,6 +44,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- if .Values.admission.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -52,10 +53,6 @@ metadata:
   labels:
     {{- include "kuberule.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    verbs: [list, watch]
-  {{- if .Values.admission.enabled }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [kuberule-webhook-{{ .Values.instance }}]
@@ -65,7 +62,6 @@ rules:
     resources: [clusterroles]
     resourceNames: [{{ $name }}]
     verbs: [get]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -76,3 +72,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
