@@ -129,7 +129,8 @@ steps:
           ownerReferences:
             - "{{ owner('ApplicationConfiguration/shop/first') | omit('controller') }}"
             - "{{ owner('ApplicationConfiguration/shop/last') }}"
+            - "{{ owner('Deployment/shop/web') | omit('controller') }}"
   - event: {object: ApplicationConfiguration/shop/last, message: SidecarTrait owned, count: 1}
   - event: {message: SidecarTrait owned, count: 1}
-  - delete: ApplicationConfiguration/shop/last
+  - delete: [ApplicationConfiguration/shop/first, ApplicationConfiguration/shop/last]
   - event: {object: SidecarTrait/shop/owned, reason: Sidecar containers applied}
