@@ -107,9 +107,10 @@ impl Stage {
     /// A client that knows what to write, and only writes it.
     fn floor(&self) -> f64 {
         let list = self.plane.get("/api/v1/namespaces").unwrap();
+        let content = &self.content;
         let create = |namespace: &Value| {
             let path = format!("/api/v1/namespaces/{}/configmaps", namespace["metadata"]["name"].as_str().unwrap());
-            ("POST", path, json!({"metadata": {"name": NAME}, "data": {"ca.crt": self.content}}))
+            ("POST", path, json!({"metadata": {"name": NAME}, "data": {"ca.crt": content}}))
         };
         let (_, seconds) = timed(|| {
             send_all(&self.plane, list["items"].as_array().unwrap().iter().map(create));

@@ -18,6 +18,9 @@ fn is_mass(removals: usize, held: usize) -> bool {
 pub struct Consent {
     announced: HashMap<Holder, usize>,
     total: usize,
+    /// Holders that a failure has kept from answering, with how much each holds.
+    unheard: HashMap<Holder, usize>,
+    unheard_total: usize,
     granted: HashSet<Holder>,
     is_held_back: bool,
 }
@@ -34,6 +37,16 @@ impl Consent {
         false
     }
 
+    /// Until it is heard, a holder counts as taking back all that it `holds`. Otherwise failing requests could split
+    /// one mass removal into many small ones.
+    pub fn set_unheard(&mut self, holder: &Holder, holds: usize) {
+        self.unheard_total -= self.unheard.remove(holder).unwrap_or_default();
+        if holds > 0 && !self.is_announced(holder) && !self.granted.contains(holder) {
+            self.unheard_total += holds;
+            self.unheard.insert(holder.clone(), holds);
+        }
+    }
+
     /// The holder has nothing more to take back.
     pub fn withdraw(&mut self, holder: &Holder) {
         self.total -= self.announced.remove(holder).unwrap_or_default();
@@ -43,7 +56,7 @@ impl Consent {
 
     /// Once every holder has been heard, returns those that may go ahead.
     pub fn decide(&mut self, held: usize) -> Vec<Holder> {
-        self.is_held_back = is_mass(self.total, held);
+        self.is_held_back = self.total > 0 && is_mass(self.total + self.unheard_total, held);
         if self.is_held_back { Vec::new() } else { self.grant() }
     }
 

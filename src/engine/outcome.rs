@@ -67,6 +67,7 @@ impl State {
     pub(super) fn finish(&mut self, holder: &Holder, cause: Cause, outcome: Outcome) {
         let Outcome { mut memo, result, .. } = outcome;
         let now = self.settings.now();
+        let lacks_data = outcome.seen.is_warming || outcome.seen.staleness.is_some() || self.parked.contains(holder);
         for ended in memo.resubscribe(outcome.seen.subscriptions) {
             self.unsubscribe(holder, ended);
         }
@@ -115,6 +116,8 @@ impl State {
         if let Some(lane) = self.lanes.get_mut(&holder.rule) {
             lane.counters.count_pass(outcome.took);
             lane.counters.writes += outcome.writes;
+            let is_unheard = memo.is_broad && (is_retried || lacks_data);
+            lane.consent.set_unheard(holder, if is_unheard { self.cache.held_by(holder).count() } else { 0 });
             if outcome.is_settled {
                 lane.consent.withdraw(holder);
             } else if lane.consent.is_announced(holder) {

@@ -197,7 +197,8 @@ impl Writer<'_> {
                 self.set_finalizer(&object, false).await?;
             }
             let Some(object) = self.current(&object) else { continue };
-            let layered = self.open(&object, object.value())?;
+            // Anyone can write a record that names this holder, so an unreadable one must not hold up the rest.
+            let Ok(layered) = self.open(&object, object.value()) else { continue };
             let is_dropped = |tier: &Tier| layered.layers(*tier).contains_key(&self.turn.holder) && !is_asked(*tier);
             let tiers: Vec<Tier> = [Tier::Patched, Tier::Applied].into_iter().filter(is_dropped).collect();
             // An output that is already on its way out needs nothing more.

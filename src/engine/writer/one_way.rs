@@ -129,7 +129,6 @@ impl Writer<'_> {
             self.update(object, &before, after, false).await
         } else {
             self.find_rival(object).await;
-            self.note_repair(&object.id(), &patch);
             self.patch_part(object, Part::Scale, patch).await
         }
     }

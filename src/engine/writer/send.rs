@@ -135,9 +135,8 @@ impl Writer<'_> {
         like: Option<&Stored>,
     ) -> Result<Arc<Stored>, Stop> {
         let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
-        object["metadata"]["uid"] =
-            like.map_or_else(|| format!("dry-run-{:x}", hash(name)), |like| like.uid.to_string()).into();
-        object["metadata"]["resourceVersion"] = like.map_or("0", |like| &like.version.0).into();
+        let made_up = || json!({"uid": format!("dry-run-{:x}", hash(name)), "resourceVersion": "0"});
+        json_patch::merge(&mut object, &json!({"metadata": like.map_or_else(made_up, preconditions)}));
         self.accept(kind, name, object.to_string().as_bytes())
     }
 
@@ -160,7 +159,7 @@ impl Writer<'_> {
         };
         drop(writing);
         if !self.pass.is_first {
-            self.note_repair(&id, &Value::Null);
+            self.note_repair(&id, "create");
         }
         // The server ignores a status that comes with the object.
         match object.get("status").filter(|_| kind.has_status) {
@@ -198,7 +197,6 @@ impl Writer<'_> {
         let mut object = object.clone();
         for (part, patch) in parts {
             if let Some(patch) = patch {
-                self.note_repair(&object.id(), &patch);
                 object = self.patch_part(&object, part, patch).await?;
             }
         }
@@ -212,6 +210,7 @@ impl Writer<'_> {
         mut patch: Value,
     ) -> Result<Arc<Stored>, Stop> {
         let (kind, name) = (&object.kind, &object.name);
+        let change = hash(&patch);
         json_patch::merge(&mut patch["metadata"], &preconditions(object));
         let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
         let verb = Verb::Patch(part, patch);
@@ -222,7 +221,10 @@ impl Writer<'_> {
             reply => reply,
         };
         match reply {
-            Ok(reply) => self.accept(kind, name, &reply),
+            Ok(reply) => {
+                self.note_repair(&object.id(), change);
+                self.accept(kind, name, &reply)
+            }
             Err(error) => Err(self.refusal(verb_name, object, error).await),
         }
     }
@@ -244,7 +246,7 @@ impl Writer<'_> {
                 Ok(reply) => reply,
                 Err(error) => return Err(self.refusal("delete", object, error).await),
             };
-            self.note_repair(&object.id(), &Value::Bool(false));
+            self.note_repair(&object.id(), "delete");
             let left: Value = serde_json::from_slice(&reply).unwrap_or_default();
             if !text(&left, "/metadata/deletionTimestamp").is_empty() {
                 self.accept(kind, name, &reply)?;
@@ -259,10 +261,10 @@ impl Writer<'_> {
     }
 
     /// The sum is the same in whichever order concurrent writes finish.
-    pub(super) fn note_repair(&self, id: &ObjectId, patch: &Value) {
+    fn note_repair(&self, id: &ObjectId, change: impl Hash) {
         if !self.pass.memo.is_due {
             let repair = &mut self.notes.lock().repair;
-            *repair = Some(repair.unwrap_or_default().wrapping_add(hash((id, patch))));
+            *repair = Some(repair.unwrap_or_default().wrapping_add(hash((id, change))));
         }
     }
 
