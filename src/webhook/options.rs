@@ -8,6 +8,7 @@ use http::Uri;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
+use crate::object::is_dns_label;
 use crate::units::duration;
 
 const DEFAULT_PORT: u16 = 9443;
@@ -23,7 +24,7 @@ pub struct Options {
     #[arg(long, env = "KUBERULE_WEBHOOK_URL", value_name = "URL", value_parser = url, conflicts_with = "webhook_service")]
     pub webhook_url: Option<Uri>,
     /// The Service in --namespace whose port 443 leads to the webhook
-    #[arg(long, env = "KUBERULE_WEBHOOK_SERVICE", value_name = "NAME")]
+    #[arg(long, env = "KUBERULE_WEBHOOK_SERVICE", value_name = "NAME", value_parser = service)]
     pub webhook_service: Option<String>,
     /// A ClusterRole to own the webhook's configurations and Secret, so that they go when it does
     #[arg(long, env = "KUBERULE_WEBHOOK_OWNER", value_name = "NAME")]
@@ -42,6 +43,10 @@ fn url(text: &str) -> Result<Uri, &'static str> {
         .ok()
         .filter(|url: &Uri| url.scheme_str() == Some("https") && plain(url))
         .ok_or("expected https://HOST:PORT")
+}
+
+fn service(name: &str) -> Result<String, &'static str> {
+    is_dns_label(name).then(|| name.into()).ok_or("expected the name of a Service, without its namespace")
 }
 
 fn validity(text: &str) -> Result<Duration, String> {

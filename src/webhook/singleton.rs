@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use super::Error;
+use crate::process::root_cause;
 
 pub const FIELD_MANAGER: &str = "kuberule";
 /// The server ends a watch after this many seconds. One that outlasts them has stalled.
@@ -92,7 +93,7 @@ impl Attempts {
         };
         let lost_race = matches!(&error, Error::Api(kube::Error::Api(status)) if status.code == 409);
         if !lost_race || self.failures > 0 {
-            tracing::warn!(%error, "cannot {job}; trying again");
+            tracing::warn!(error = %root_cause(&error), "cannot {job}; trying again");
             sleep(RETRY * (1 << self.failures.min(4))).await;
         }
         self.failures += 1;
