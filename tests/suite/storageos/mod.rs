@@ -45,10 +45,7 @@ fn engine<'a>(namespace: &'a Namespace, api: &StandIn, files: &[&str], values: &
             .replace("admit: {", "admit: {namespace: $NS, ")
             .replace("kind: Pool}", "kind: Pool, namespace: $NS}")
             .replace("watch: {kind: PersistentVolumeClaim", "watch: {namespace: $NS, kind: PersistentVolumeClaim")
-            .replace(
-                "watch: {kind: VolumeAttachment,",
-                "watch: {kind: VolumeAttachment, fields: {spec.nodeName: $NS},",
-            );
+            .replace("kind: VolumeAttachment,", "kind: VolumeAttachment, fields: {spec.nodeName: $NS},");
         engine.write(&format!("{file}.yaml"), &text);
     }
     engine
