@@ -202,7 +202,7 @@ fn print(engine: &Engine, question: &Question, remark: &str, sections: &[Section
     }
     if !unconcerned.is_empty() {
         let names: Vec<&str> = unconcerned.iter().map(|(rule, _)| &***rule).collect();
-        writeln!(out, "\nThese rules neither select its kind nor write it: {}", names.join(", "))?;
+        writeln!(out, "\nThese rules do not run for its kind, and ask nothing of it: {}", names.join(", "))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -6,6 +6,7 @@ mod discovery;
 mod engine;
 mod faults;
 mod harness;
+mod inspect;
 mod operations;
 mod outside;
 mod policies;
