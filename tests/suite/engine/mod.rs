@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::support::{ControlPlane, Engine, Namespace, eventually_eq, unique};
 
 /// For each ConfigMap labelled `in`, a ConfigMap `out-NAME` with the same data.
-const COPY: &str = r#"
+pub const COPY: &str = r#"
 rule: copy
 watch: {kind: ConfigMap, namespace: $NS, labels: in}
 actions:
@@ -23,19 +23,19 @@ actions:
       data: "{{ object.data }}"
 "#;
 
-fn namespace() -> Namespace<'static> {
+pub fn namespace() -> Namespace<'static> {
     ControlPlane::shared().namespace("engine")
 }
 
-fn input(name: &str, value: &str) -> Value {
+pub fn input(name: &str, value: &str) -> Value {
     json!({"kind": "ConfigMap", "metadata": {"name": name, "labels": {"in": "yes"}}, "data": {"k": value}})
 }
 
-fn config_map(name: &str, value: &str) -> Value {
+pub fn config_map(name: &str, value: &str) -> Value {
     json!({"kind": "ConfigMap", "metadata": {"name": name}, "data": {"k": value}})
 }
 
-fn deployment(name: &str) -> String {
+pub fn deployment(name: &str) -> String {
     format!(
         "
 kind: Deployment
@@ -87,11 +87,11 @@ spec:
 }
 
 #[track_caller]
-fn wait_for_value(ns: &Namespace, name: &str, value: &str) {
+pub fn wait_for_value(ns: &Namespace, name: &str, value: &str) {
     eventually_eq(|| ns.field("ConfigMap", name, "/data/k"), value);
 }
 
-fn uid(ns: &Namespace, name: &str) -> Value {
+pub fn uid(ns: &Namespace, name: &str) -> Value {
     ns.wait_for("ConfigMap", name)["metadata"]["uid"].take()
 }
 
@@ -100,13 +100,13 @@ fn names(list: &Value) -> Vec<&str> {
 }
 
 /// The rule's stored status.
-fn status(ns: &Namespace, rule: &str) -> Value {
+pub fn status(ns: &Namespace, rule: &str) -> Value {
     let stored = ns.field("ConfigMap", "kuberule-state-$NS", "/data/status");
     serde_json::from_str::<Value>(stored.as_str().unwrap_or("{}")).unwrap()[rule].take()
 }
 
 /// The engine's write requests to anything but its own state, as `verb name`.
-fn writes(engine: &Engine) -> Vec<String> {
+pub fn writes(engine: &Engine) -> Vec<String> {
     let managed = engine
         .writes()
         .into_iter()
@@ -116,7 +116,7 @@ fn writes(engine: &Engine) -> Vec<String> {
 
 /// Waits until the engine has dealt with all that it has seen so far, so that a test can assert what it did not do.
 /// A rule that is added now queues behind the others, and the status is stored only once the engine is idle.
-fn settle(ns: &Namespace, engine: &Engine) {
+pub fn settle(ns: &Namespace, engine: &Engine) {
     let name = unique("fence");
     let manifest = json!({"kind": "ConfigMap", "metadata": {"name": name, "namespace": "$NS"}});
     engine.write(&format!("{name}.yaml"), &json!({"rule": name, "actions": [{"create": manifest}]}).to_string());

@@ -1,0 +1,162 @@
+//! What the engine asks of the API server, and what it does when the answers go wrong.
+
+use super::*;
+
+fn behind_proxy<'a>(ns: &'a Namespace<'a>, rules: &str, args: &[&str]) -> (Engine<'a>, Proxy) {
+    let mut engine = Engine::new(ns).with_args(args);
+    let proxy = Proxy::before(&mut engine);
+    engine.set_rules(rules);
+    engine.start();
+    (engine, proxy)
+}
+
+fn is_output_write(method: &str, uri: &str) -> bool {
+    method != "GET" && !uri.contains("kuberule-state")
+}
+
+#[test]
+fn watches_are_narrow_shared_and_outlive_a_reload() {
+    let ns = namespace();
+    ns.create(input("a", "1"));
+    let reader = "---\n{rule: reader, watch: {kind: ConfigMap, namespace: $NS, labels: in=yes}, lookup: {s: {kind: Secret, name: one}}, when: s, actions: [{warn: found}]}";
+    let (engine, proxy) = behind_proxy(&ns, &format!("{COPY}{reader}"), &[]);
+    ns.wait_for("ConfigMap", "out-a");
+    engine.set_rules(&format!("{}{reader}", COPY.replace("out-", "new-")));
+    ns.wait_until_gone("ConfigMap", "out-a");
+    let selectors = |line: &String| {
+        line.split_once("/namespaces/").unwrap().1.replace("limit=500&continue=&", "").replace(&ns.name, "NS")
+    };
+    let mut lists: Vec<String> = proxy.requests(&["limit="]).iter().map(selectors).collect();
+    lists.sort();
+    let expected = [
+        "NS/configmaps?fieldSelector=metadata.name%3Dkuberule-state-NS",
+        "NS/configmaps?labelSelector=NS.kuberule.dev%2Fheld",
+        "NS/configmaps?labelSelector=in",
+        "NS/secrets?fieldSelector=metadata.name%3Done",
+    ];
+    assert_eq!(lists, expected);
+}
+
+#[test]
+fn f7_a_stalled_watch_is_replaced() {
+    let ns = namespace();
+    ns.create(input("a", "1"));
+    let (_engine, proxy) = behind_proxy(&ns, COPY, &["--watch-timeout=1s"]);
+    wait_for_value(&ns, "out-a", "1");
+    proxy.stall_watches();
+    ns.apply(input("a", "2"));
+    wait_for_value(&ns, "out-a", "2");
+}
+
+#[test]
+fn an_expired_watch_lists_again_and_finds_what_was_deleted_meanwhile() {
+    let ns = namespace();
+    ["a", "b"].iter().for_each(|name| drop(ns.create(input(name, "1"))));
+    let (_engine, proxy) = behind_proxy(&ns, COPY, &["--watch-timeout=1s"]);
+    eventually_eq(|| ns.list("ConfigMap", "out").len(), 2);
+    proxy.set_faults(|_, uri| uri.contains("watch=true").then_some(Fault::Refuse(410)));
+    proxy.stall_watches();
+    ns.delete("ConfigMap", "a");
+    ns.wait_until_gone("ConfigMap", "out-a");
+    assert!(ns.get("ConfigMap", "out-b").is_some());
+}
+
+#[test]
+fn a_write_on_a_stale_read_is_refused_and_evaluated_again() {
+    let ns = namespace();
+    ns.create(input("a", "old"));
+    let rule = "{rule: shout, watch: {kind: ConfigMap, namespace: $NS, labels: in}, actions: [{edit: {data: {loud: '{{ object.data.k | upper }}'}}}]}";
+    let (engine, proxy) = behind_proxy(&ns, &rule.replace("actions", "when: object.data.k == 'never', actions"), &[]);
+    eventually_eq(|| status(&ns, "shout")["matched"].take(), 1);
+    proxy.stall_watches();
+    ns.apply(input("a", "new"));
+    engine.set_rules(rule);
+    eventually_eq(|| ns.field("ConfigMap", "a", "/data/loud"), "NEW");
+    let codes = || engine.writes().iter().filter(|write| write.name == "a").map(|write| write.code).collect::<Vec<_>>();
+    eventually_eq(codes, [409, 200]);
+}
+
+#[test]
+fn an_unsynced_cache_takes_nothing_back() {
+    let ns = namespace();
+    ns.create(input("a", "1"));
+    let (mut engine, proxy) = behind_proxy(&ns, COPY, &[]);
+    let first = uid(&ns, "out-a");
+    engine.kill();
+    proxy.set_faults(|_, uri| uri.contains("labelSelector=in").then_some(Fault::Refuse(500)));
+    engine.start();
+    eventually_eq(|| status(&ns, "copy")["failing"].take(), 1);
+    proxy.heal();
+    eventually_eq(|| status(&ns, "copy")["failing"].take(), 0);
+    assert_eq!((uid(&ns, "out-a"), writes(&engine)), (first, vec!["create out-a".into()]));
+}
+
+#[test]
+fn nothing_is_written_before_its_kind_is_in_the_stored_inventory() {
+    let ns = namespace();
+    ns.create(input("a", "1"));
+    let mut engine = Engine::new(&ns);
+    let proxy = Proxy::before(&mut engine);
+    proxy.set_faults(|method, _| (method == "POST").then_some(Fault::Refuse(500)));
+    engine.set_rules(COPY);
+    engine.start();
+    eventually("the engine keeps trying", || proxy.requests(&["POST"]).len() >= 3);
+    assert_eq!(proxy.requests(&["POST", "kuberule%2Fcopy"]), [""; 0]);
+    proxy.heal();
+    ns.wait_for("ConfigMap", "out-a");
+}
+
+#[test]
+fn a_write_whose_reply_is_lost_is_not_made_twice() {
+    let ns = namespace();
+    ns.apply(deployment("web"));
+    let rule = "{rule: prefix, watch: {kind: Deployment, namespace: $NS}, actions: [{patch: {spec: {replicas: '{{ object.spec.replicas * 2 }}'}}}]}";
+    let mut engine = Engine::new(&ns);
+    let proxy = Proxy::before(&mut engine);
+    proxy.set_faults(|method, uri| (method == "PATCH" && is_output_write(method, uri)).then_some(Fault::LoseReply));
+    engine.set_rules(rule);
+    engine.start();
+    settle(&ns, &engine);
+    assert_eq!(ns.field("Deployment", "web", "/spec/replicas"), 6);
+    engine.set_rules("{rule: prefix, mode: retire}");
+    eventually_eq(|| ns.field("Deployment", "web", "/spec/replicas"), 3);
+}
+
+#[test]
+fn f8_updates_to_an_object_whose_writes_fail_leave_one_pending_key_and_nothing_stored() {
+    let ns = namespace();
+    ns.create(input("a", "first"));
+    let (engine, proxy) = behind_proxy(&ns, COPY, &[]);
+    wait_for_value(&ns, "out-a", "first");
+    proxy.set_faults(|method, uri| is_output_write(method, uri).then_some(Fault::Refuse(500)));
+    (0..300).for_each(|round| drop(ns.patch("ConfigMap", "a", json!({"data": {"k": (round % 2).to_string()}}))));
+    ns.apply(input("a", "last"));
+    eventually("the failure is reported as one", || status(&ns, "copy")["example"][1]["failing"].is_string());
+    assert_eq!(status(&ns, "copy")["failing"], 1);
+    assert_eq!(ns.list("ConfigMap", "").len() + ns.list("Event", "").len(), 3);
+    // So many failures in a row have used up the short waits, but a change is always tried at once.
+    proxy.heal();
+    ns.apply(input("a", "healed"));
+    wait_for_value(&ns, "out-a", "healed");
+    assert!(!engine.log().contains("reverting"), "failed writes are no fight");
+}
+
+#[test]
+fn f9_a_deleted_namespace_ends_its_retries_and_holds_up_no_other() {
+    let (ns, doomed, other) = (namespace(), namespace(), namespace());
+    doomed.create(json!({"kind": "Secret", "metadata": {"name": "slow", "finalizers": ["example.org/hold"]}}));
+    let label =
+        |namespace: &Namespace| ns.patch("Namespace", &namespace.name, json!({"metadata": {"labels": {"for": "$NS"}}}));
+    label(&doomed);
+    let rule = "{rule: fill, watch: {kind: Namespace, labels: for=$NS}, actions: [{apply: {kind: ConfigMap, metadata: {name: made}}}]}";
+    let engine = Engine::run(&ns, rule);
+    doomed.wait_for("ConfigMap", "made");
+    ns.delete("Namespace", &doomed.name);
+    eventually_eq(|| status(&ns, "fill")["waiting"].take(), 1);
+    label(&other);
+    other.wait_for("ConfigMap", "made");
+    settle(&ns, &engine);
+    assert!(engine.writes().iter().filter(|write| write.code == 403).count() < 10, "{:?}", engine.writes());
+    doomed.patch("Secret", "slow", json!({"metadata": {"finalizers": null}}));
+    eventually_eq(|| json!([status(&ns, "fill")["matched"], status(&ns, "fill")["waiting"]]), json!([1, 0]));
+}
