@@ -4,6 +4,7 @@
 //! its figures mean nothing. Linux only, since CPU and memory are read from `/proc`.
 
 mod admission;
+mod deadlines;
 mod endpoints;
 mod measure;
 mod namespaces;
@@ -17,6 +18,7 @@ type Workload = (&'static str, fn(Scale));
 
 const WORKLOADS: &[Workload] = &[
     ("admission", admission::run),
+    ("deadlines", deadlines::run),
     ("namespaces", namespaces::run),
     ("pods", pods::run),
     ("poll", endpoints::poll),

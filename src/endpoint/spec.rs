@@ -44,6 +44,8 @@ pub struct EndpointSpec {
     /// Its name, unique in the bundle.
     pub endpoint: String,
     pub description: Option<String>,
+    /// An expression over `values`. When false, the endpoint does not exist and needs no rights.
+    pub enabled: Option<serde_json::Value>,
     /// The base URL.
     pub url: Option<String>,
     /// In place of `url`: a Secret that holds a kubeconfig.

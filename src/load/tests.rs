@@ -180,6 +180,18 @@ fn objects_come_from_the_yaml_and_json_files_of_a_directory() {
 }
 
 #[test]
+fn a_config_map_stands_for_the_values_files_in_it() {
+    let config_map =
+        |data: serde_json::Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}).to_string();
+    let files =
+        [json!({"a.yaml": "a: 1", "b.json": "{\"b\": 2}", "notes": "["}), json!({"a.yaml": "a: 1\na: 2"}), json!({})];
+    let [good, bad, empty] = files.map(|data| overrides(&[Tree::with(&[("v", &config_map(data))]).path("v")], &[]));
+    assert_eq!(good.unwrap(), json!({"a": 1, "b": 2}));
+    assert!(bad.unwrap_err().to_string().contains("v[a.yaml]:2:1"));
+    assert!(empty.unwrap_err().message().contains("has no key that ends in .yaml"));
+}
+
+#[test]
 fn later_values_win_and_maps_merge() {
     let tree = Tree::with(&[("1.yaml", "a: {n: 1, b: [1, 2], c: 1}"), ("2.yaml", "a: {b: [3]}"), ("3.yaml", "# none")]);
     let overrides = overrides(&["1.yaml", "2.yaml", "3.yaml"].map(|name| tree.path(name)), &["a.c=2".into()]).unwrap();

@@ -73,7 +73,9 @@ pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec
     }
     let account = accounts.into_iter().next();
     let mut endpoints = Endpoints::default();
-    all(of(&["endpoint"]).map(|node| endpoints.add(node, &constants, account.as_deref())))?;
+    all(of(&["endpoint"]).map(|node| {
+        is_enabled(node, &constants)?.then(|| endpoints.add(node, &constants, account.as_deref())).transpose()
+    }))?;
 
     all(of(&["shared"]).map(|node| node.parse::<syntax::SharedDocument>()))?;
     let shared: Vec<Node> = of(&["shared"]).filter_map(|node| node.get("shared")).collect();
@@ -135,17 +137,21 @@ fn rules(
         (None, Some(name)) => Err(name.key_site().error("`as` needs an `each`")),
         (None, None) => Ok(vec![compiler.constants.clone()]),
     };
-    let enabled = expression(node, "enabled")?;
-    enabled.iter().try_for_each(|enabled| only_values(enabled.reads(), &[]))?;
     let mut rules = Vec::new();
     for constants in contexts? {
         // A rule that is off may rest on values that are not set.
-        if enabled.as_ref().map_or(Ok(true), |enabled| enabled.test(&constants))? {
+        if is_enabled(node, &constants)? {
             let compiler = Compiler { constants, files: Rc::default(), ..compiler.clone() };
             rules.push(Rule::compile(node, &compiler, bundle)?.into());
         }
     }
     Ok(rules)
+}
+
+fn is_enabled(node: &Node, constants: &minijinja::Value) -> Result<bool, Diagnostic> {
+    let Some(enabled) = expression(node, "enabled")? else { return Ok(true) };
+    only_values(enabled.reads(), &[])?;
+    enabled.test(constants)
 }
 
 pub(super) fn shared_entries(shared: &[Node], key: &str) -> Result<Vec<(String, Node)>, Diagnostic> {

@@ -4,6 +4,7 @@ mod action;
 mod aliases;
 mod analysis;
 mod bundle;
+mod constants;
 mod definitions;
 mod lint;
 mod needs;
@@ -121,9 +122,7 @@ impl Compiler<'_> {
     /// Compiles a value, and works it out now if it reads nothing but `values`.
     fn part(&self, node: &Node) -> Result<Part, Diagnostic> {
         let tree = Tree::compile(node)?;
-        let is_constant = tree.reads().iter().all(|read| read.variable == "values");
-        let fixed = if is_constant { tree.render_optional(&self.constants)? } else { None };
-        Ok(fixed.map_or(Part::Templated(tree), Part::Fixed))
+        Ok(constants::fold(&tree, self.values())?.map_or(Part::Templated(tree), Part::Fixed))
     }
 
     /// A value that must be known at load.

@@ -124,3 +124,57 @@ pub(super) fn items(each: &Node, compiler: &Compiler) -> Result<Vec<minijinja::V
     super::bundle::only_values(each.reads(), &[])?;
     each.items(&compiler.constants)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::{load::Bundle, rule::compile};
+
+    /// The names of the rules, or the errors.
+    fn load(text: &str) -> Vec<String> {
+        let bundle = Bundle::from_files("test", [("rules.yaml".to_owned(), text.to_owned())].into()).unwrap();
+        match compile(&bundle, &json!({"another": "bundle's"})) {
+            Ok(bundle) => bundle.rules.iter().map(|rule| rule.name.to_string()).collect(),
+            Err(errors) => errors.iter().map(|error| error.message().to_owned()).collect(),
+        }
+    }
+
+    #[test]
+    fn each_keyword_takes_what_fits_and_refuses_the_rest_without_showing_it() {
+        for (schema, good, bad, problem) in [
+            ("{type: integer}", "null", "1.5", "`a` must be a whole number, not a number"),
+            ("{minimum: 1, maximum: 2}", "1", "0", "`a` must be at least 1"),
+            ("{minimum: 1, maximum: 2}", "2", "2.1", "`a` must be at most 2"),
+            ("{minItems: 1}", "[1]", "[]", "`a` must list at least 1"),
+            ("{enum: [one]}", "one", "secret", r#"`a` must be one of ["one"]"#),
+            ("{pattern: ^o}", "one", "secret", "`a` must match ^o"),
+            ("{format: duration}", "1m", "60", "`a` must be a duration, such as 1m30s"),
+            ("{required: [b]}", "{b: 0}", "{b: ''}", "`a.b` is required"),
+            ("{properties: {b: {}}}", "{b: 1}", "{c: 1}", "`a.c` is unknown"),
+            ("{additionalProperties: {}}", "{b: 1}", "{b: null}", "`a.b` is blank"),
+            ("{items: {type: boolean}}", "[true]", "[true, 1]", "`a[1]` must be true or false, not a number"),
+            ("{items: {}}", "[]", "secret", "`a` must be a list, not a string"),
+        ] {
+            let with = |value| load(&format!("values: {{a: {value}}}\nschema: {{properties: {{a: {schema}}}}}"));
+            assert_eq!(with(good), [""; 0], "{schema}");
+            assert_eq!(with(bad), [format!("bad values: {problem}")]);
+        }
+    }
+
+    #[test]
+    fn each_makes_a_rule_for_every_enabled_item() {
+        let rule = |name| format!("rule: {name}\neach: [a, b, c]\nas: x\nenabled: values.x != 'b'\nactions: [warn: w]");
+        assert_eq!(load(&rule("for-{{ values.x }}")), ["for-a", "for-c"]);
+        assert!(load(&rule("same"))[0].starts_with("there is already a rule `same`"));
+        assert_eq!(load(&rule("for-{{ object.x }}")), ["this must be known at load, so it may read only `values`"]);
+    }
+
+    #[test]
+    fn shared_actions_must_exist_and_cannot_hold_themselves() {
+        let shared = "shared: {actions: {a: [actions: b], b: [actions: a], c: [warn: w], d: [actions: c, actions: c]}}";
+        let using = |name| load(&format!("{shared}\n---\nrule: r\nactions: {name}"));
+        assert_eq!(using("d"), ["r"]);
+        assert!(using("a")[0].contains("name themselves") && using("e")[0].contains("no shared actions `e`"));
+    }
+}

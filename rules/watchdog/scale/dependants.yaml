@@ -1,4 +1,4 @@
-# Lowers or raises `values.guard.dependants` in the rule's `home` namespace, as its `verdict` says: "down" or "up".
+# Lowers or raises `values.guard.dependants` in the guard's namespace, or else in `home`, as the rule's `verdict` says.
 # All progress is in the dependants' annotations, so each pass finds the next move from the cluster alone.
 shared:
   let:
@@ -28,7 +28,7 @@ shared:
                 apiVersion: "{{ ref.apiVersion }}"
                 kind: "{{ ref.kind }}"
                 kinds: "{{ values.guard | jsonpath('$..ref') }}"
-                namespace: "{{ home }}"
+                namespace: "{{ values.guard.namespace or home }}"
                 names: "{{ values.guard | jsonpath('$..ref.name') | unique | list }}"
             value: "candidates | find({'metadata.name': ref.name})"
           dependants:

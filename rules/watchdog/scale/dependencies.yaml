@@ -17,7 +17,6 @@ lookup:
     successThreshold: "{{ values.guard.successThreshold }}"
     failureThreshold: "{{ values.guard.failureThreshold }}"
 let:
-  home: values.guard.namespace
   verdict: "'down' if health.unhealthy else 'up' if health.healthy else none"
 when: verdict
 actions: scale-dependants

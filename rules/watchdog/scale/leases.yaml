@@ -18,9 +18,8 @@ lookup:
       backoff: 10s
   nodes: {<<: *pace, cluster: shoot-api, kind: Node}
   leases: {<<: *pace, cluster: shoot-api, apiVersion: coordination.k8s.io/v1, kind: Lease, namespace: kube-node-lease, readAt: true}
-  machines: {apiVersion: machine.sapcloud.io/v1alpha1, kind: Machine, namespace: "{{ home }}", labels: node}
+  machines: {apiVersion: machine.sapcloud.io/v1alpha1, kind: Machine, namespace: "{{ values.namespace or home }}", labels: node}
 let:
-  home: object.metadata.name
   operation: shoot.status.lastOperation
   is_running: >-
     operation.type == 'Reconcile' or (operation.type in ['Create', 'Restore'] and operation.state == 'Succeeded')

@@ -7,7 +7,7 @@ watch: {apiVersion: extensions.gardener.cloud/v1alpha1, kind: Cluster}
 lookup:
   secrets:
     kind: Secret
-    namespace: "{{ home }}"
+    namespace: "{{ values.namespace or home }}"
     names: "{{ [values.guard.internal, values.guard.external] }}"
   inside: &probe
     probe: shoot-api
@@ -21,7 +21,6 @@ lookup:
     <<: *probe
     with: {namespace: "{{ home }}", secret: "{{ values.guard.external }}"}
 let:
-  home: object.metadata.name
   # After an outage of the server itself, its load balancer needs time to find it again.
   is_recovering: was(inside.unhealthy) and not held(not inside.unhealthy, values.guard.quietTime)
   verdict:
