@@ -140,7 +140,7 @@ impl Controller {
         self.until(|engine| self.has_all_rules(engine) && engine.is_synced()).await;
     }
 
-    fn has_all_rules(&self, engine: &Engine) -> bool {
+    pub fn has_all_rules(&self, engine: &Engine) -> bool {
         let is_whole = |rules: &RuleSet| !rules.incomplete || self.reloads.borrow().latest.is_some();
         self.rules.borrow().as_ref().is_some_and(|rules| is_whole(rules) && rules.is(&engine.rules()))
     }
@@ -166,6 +166,9 @@ impl Controller {
             while let Some(pass) = has_room(&passes).then(|| self.engine.next_pass()).flatten() {
                 let remote = self.remote.clone();
                 passes.spawn(async move { pass.run(&*remote).await });
+            }
+            if let Some(sandbox) = &self.remote.sandbox {
+                *sandbox.is_out_of_work.lock() = is_free && passes.is_empty();
             }
             self.activity.send_replace(());
             if self.engine.awaits_inventory() {

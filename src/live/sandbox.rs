@@ -34,6 +34,8 @@ pub struct Sandbox {
     pub now: Mutex<Timestamp>,
     /// While this is false, the engine starts no pass.
     pub is_open: Mutex<bool>,
+    /// Whether the engine, when it last could have started a pass, had none to start and none running.
+    pub is_out_of_work: Mutex<bool>,
     pub script: Mutex<Script>,
     /// The engine's write requests, in order.
     pub writes: Mutex<Vec<(&'static str, ObjectId)>>,
@@ -67,6 +69,7 @@ pub struct Made {
 
 struct Progress {
     spec: WatchSpec,
+    is_listing: bool,
     is_failing: bool,
     delivered: HashMap<Name, Version>,
 }
@@ -197,6 +200,7 @@ impl Sandbox {
         let Some(progress) = watches.get_mut(&watch) else { return };
         match event {
             Event::ListingBegun => progress.delivered.clear(),
+            Event::ListingEnded(_) => (progress.is_listing, progress.is_failing) = (false, false),
             Event::Deleted(name, _) => drop(progress.delivered.remove(name)),
             Event::Failed(error) => progress.is_failing = error.is_some(),
             _ => {}
@@ -207,9 +211,15 @@ impl Sandbox {
     pub(super) fn obey(&self, engine: &Engine, order: &Order) -> bool {
         match order {
             Order::Watch(spec) => {
-                self.watches
-                    .lock()
-                    .insert(spec.id, Progress { spec: spec.clone(), is_failing: false, delivered: HashMap::new() });
+                self.watches.lock().insert(
+                    spec.id,
+                    Progress {
+                        spec: spec.clone(),
+                        is_listing: spec.collection.is_none(),
+                        is_failing: false,
+                        delivered: HashMap::new(),
+                    },
+                );
                 self.script.lock().show_collection(engine, spec);
                 return spec.collection.is_some();
             }
@@ -265,8 +275,13 @@ impl Sandbox {
         objects.values().filter(is_undelivered).cloned().collect()
     }
 
+    pub fn is_caught_up(&self) -> bool {
+        let is_listed = self.watches.lock().values().all(|watch| watch.is_failing || !watch.is_listing);
+        is_listed && self.undelivered().is_empty()
+    }
+
     /// A pass starts only on an up-to-date cache, so a scenario takes the same course every time.
     pub(super) fn allows_pass(&self) -> bool {
-        *self.is_open.lock() && self.undelivered().is_empty()
+        *self.is_open.lock() && self.is_caught_up()
     }
 }

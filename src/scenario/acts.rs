@@ -1,6 +1,9 @@
 //! The steps that change something.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use serde_json::{Value, json};
 
@@ -95,7 +98,8 @@ impl Run<'_> {
             }
         }?;
 
-        let found = self.world.lock().take_warnings();
+        // As with kubectl, a warning that comes again is not repeated.
+        let found: BTreeSet<String> = self.world.lock().take_warnings().into_iter().collect();
         let is_met = |texts: &Vec<String>| {
             texts.len() == found.len() && texts.iter().all(|text| found.iter().any(|warning| warning.contains(text)))
         };

@@ -75,7 +75,7 @@ impl Driver {
         let controller = self.running.insert(running).controller.clone();
         controller.set_rules(rules);
         self.run(async {
-            controller.until_started().await;
+            controller.until(|engine| controller.has_all_rules(engine) && engine.inventory().is_some()).await;
             until_admitting(cluster, &controller).await;
             Ok(())
         })
@@ -95,10 +95,8 @@ impl Driver {
 
     /// Runs the engine until it has nothing to do at the present time.
     pub fn settle(&mut self, cluster: &Cluster) -> Result<(), ApiError> {
-        let is_at_rest = |engine: &Engine| {
-            let is_due = engine.next_deadline().is_some_and(|time| time <= engine.settings().now());
-            engine.is_idle() && !engine.awaits_inventory() && !is_due
-        };
+        let is_at_rest = |engine: &Engine| *cluster.sandbox.is_out_of_work.lock() && !engine.awaits_inventory();
+        *cluster.sandbox.is_out_of_work.lock() = false;
         *cluster.sandbox.is_open.lock() = true;
         let settled = self.catch_up(cluster, is_at_rest);
         *cluster.sandbox.is_open.lock() = false;
@@ -108,7 +106,7 @@ impl Driver {
     /// Waits until the watches have delivered every write, and `is_reached` holds.
     pub fn catch_up(&mut self, cluster: &Cluster, is_reached: impl Fn(&Engine) -> bool) -> Result<(), ApiError> {
         let (controller, sandbox) = (self.controller().cloned(), &cluster.sandbox);
-        let is_done = |engine: &Engine| sandbox.undelivered().is_empty() && is_reached(engine);
+        let is_done = |engine: &Engine| sandbox.is_caught_up() && is_reached(engine);
         self.run(async {
             let mut unread = sandbox.doubtful();
             loop {

@@ -3,6 +3,7 @@
 mod crds;
 mod driver;
 mod removal;
+mod rights;
 mod world;
 
 use std::{
@@ -15,6 +16,7 @@ use crds::Crds;
 use driver::Driver;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use rights::Rights;
 use serde_json::json;
 
 use super::{
@@ -42,6 +44,8 @@ struct Live {
     driver: Driver,
     cluster: Cluster,
     crds: Crds,
+    /// None if the engine has credentials of its own.
+    rights: Option<Rights>,
     /// The cluster's own kinds, and those that this scenario has given.
     catalog: Catalog,
     /// Whether the engine's namespace is to go at the end.
@@ -123,7 +127,8 @@ fn state_config_map() -> (&'static str, Name) {
 }
 
 impl OnCluster {
-    pub fn connect(steps: Connection, engine: Connection, webhook: webhook::Options) -> Result<Self, Failure> {
+    pub fn connect(steps: Connection, engine: Option<Connection>, webhook: webhook::Options) -> Result<Self, Failure> {
+        let (rights, engine) = (engine.is_none().then(Rights::new), engine.unwrap_or_else(|| steps.clone()));
         let mut driver = Driver::new().map_err(general)?;
         let (cluster, made_home) = driver.run(async {
             let cluster = Cluster::connect(steps, engine, webhook).await?;
@@ -133,14 +138,18 @@ impl OnCluster {
                 created => Ok((cluster, created.is_ok())),
             }
         })?;
-        let live = Live { driver, catalog: cluster.kinds.clone(), cluster, crds: Crds::default(), made_home };
+        let live = Live { driver, catalog: cluster.kinds.clone(), cluster, crds: Crds::default(), rights, made_home };
         Ok(Self(Arc::new(Mutex::new(live))))
     }
 }
 
 impl Stage for OnCluster {
     fn open(&mut self, now: Timestamp) -> Result<SharedWorld, Failure> {
-        let Live { driver, cluster, crds, catalog, .. } = &mut *self.0.lock();
+        let Live { driver, cluster, crds, catalog, rights, .. } = &mut *self.0.lock();
+        if let Some(rights) = rights {
+            *rights = Rights::new();
+            cluster.engine_clients.default_account = Some(rights.account().into());
+        }
         cluster.sandbox = Arc::default();
         *cluster.sandbox.now.lock() = now;
         catalog.clone_from(&cluster.kinds);
@@ -152,9 +161,10 @@ impl Stage for OnCluster {
     }
 
     fn close(&mut self) -> Result<(), Failure> {
-        let Live { driver, cluster, .. } = &mut *self.0.lock();
+        let Live { driver, cluster, rights, .. } = &mut *self.0.lock();
         let (kind, name) = state_config_map();
         let stopped = driver.stop(cluster);
+        rights.iter_mut().try_for_each(|rights| driver.run(rights.revoke(cluster)))?;
         driver.run(cluster.remove_scenario())?;
         driver.run(cluster.remove_named(kind, &name))?;
         stopped

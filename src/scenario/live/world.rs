@@ -28,11 +28,18 @@ use crate::{
 const FIELD_MANAGER: &str = "scenario";
 
 impl Live {
+    fn grant_rights(&mut self) -> Result<(), ApiError> {
+        self.rights.iter_mut().try_for_each(|rights| self.driver.run(rights.grant(&self.cluster, &self.catalog)))
+    }
+
     fn write_crd(&mut self, name: &Name, verb: Verb) -> Result<(), ApiError> {
         let created = if let Verb::Create(crd) = &verb { Some(crd.clone()) } else { None };
+        if let Some(crd) = &created {
+            self.catalog.add_crd(crd).map_err(|error| ApiError::new(422, error.to_string()))?;
+            self.grant_rights()?;
+        }
         self.driver.run(self.crds.write(&self.cluster, name, verb))?;
         let Some(crd) = created else { return Ok(()) };
-        self.catalog.add_crd(&crd).map_err(|error| ApiError::new(422, error.to_string()))?;
         let Some(controller) = self.driver.controller().cloned() else { return Ok(()) };
         let (kind, api_version) = crds::served(&crd);
         controller.rediscover();
@@ -108,6 +115,8 @@ impl World for Live {
 
     fn load(&mut self, rules: RuleSet) -> Result<(), Failure> {
         self.driver.run(self.crds.remove_unused(&self.cluster))?;
+        self.rights.iter_mut().for_each(|rights| rights.rules = rules.clone());
+        self.grant_rights()?;
         self.driver.load(&self.cluster, rules)
     }
 
