@@ -55,7 +55,10 @@ impl Package {
         let (mut catalog, mut objects) = (Catalog::builtin(), Vec::new());
         self.crds.iter().try_for_each(|path| learn_kinds(&mut catalog, &load::objects(path)?))?;
         for bundle in rules.bundles() {
-            let rights = rbac::derive(bundle, &catalog, &self.engine)?;
+            let rights = rbac::derive(bundle, &catalog, &self.engine);
+            if !rights.unknown.is_empty() {
+                return Err(rights.unknown.into());
+            }
             rights.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             objects.extend(rights.objects);
         }

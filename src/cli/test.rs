@@ -55,7 +55,7 @@ pub struct Test {
     #[arg(long, value_name = "NAME", requires = "live")]
     context: Option<String>,
 
-    /// Credentials for the engine, if not those with which the steps are made
+    /// Credentials for the engine [default: an account with only the rights that `rbac` derives]
     #[arg(long, value_name = "FILE", requires = "live")]
     engine_kubeconfig: Option<PathBuf>,
 
@@ -106,7 +106,7 @@ impl Test {
             request_timeout: Duration::from_secs(30),
         };
         let steps = connection(kubeconfig, self.context.clone());
-        let engine = self.engine_kubeconfig.as_ref().map_or_else(|| steps.clone(), |path| connection(path, None));
+        let engine = self.engine_kubeconfig.as_ref().map(|path| connection(path, None));
         Ok(Box::new(OnCluster::connect(steps, engine, self.webhook.clone()).map_err(|failure| failure.errors)?))
     }
 

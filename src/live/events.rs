@@ -54,7 +54,7 @@ async fn record(controller: &Controller, (name, uid): (&str, &str), (severity, r
         "lastTimestamp": now,
         "count": 1,
     });
-    let (client, events, place) = (accounts.client(None), api::core_kind("Event", "events"), Name::new(namespace, ""));
+    let (client, events, place) = (accounts.own(), api::core_kind("Event", "events"), Name::new(namespace, ""));
     if let Err(error) = api::send(&client, &events, &place, &Verb::Create(event), Manner::default()).await {
         tracing::warn!("cannot record an Event on the ConfigMap {name}: {error}");
     }

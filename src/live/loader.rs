@@ -68,7 +68,7 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
         let (accounts, timeout) = (&controller.remote.accounts, controller.options.watch_timeout);
         let (copy, mut seen) = watch::channel((!self.options.configmaps).then(BTreeMap::new));
         let source =
-            self.options.configmaps.then(|| config_maps::source(accounts.client(None), accounts.namespace(), timeout));
+            self.options.configmaps.then(|| config_maps::source(accounts.own(), accounts.namespace(), timeout));
         let mirror = futures::future::OptionFuture::from(source.map(|source| source.mirror(copy)));
         let follow = async {
             let mut was_whole = None;

@@ -59,8 +59,7 @@ impl Collector for Metrics {
         let help = "Time from the start of an evaluation to the end of its writes.";
         let mut histogram = out.encode_descriptor("rule_duration_seconds", help, None, MetricType::Histogram)?;
         for (labels, RuleStatus { counters, .. }) in rules() {
-            // The encoder writes the largest finite bound as +Inf.
-            let buckets: Vec<_> = LATENCY_BUCKETS.into_iter().chain([f64::MAX]).zip(counters.latency).collect();
+            let buckets: Vec<_> = LATENCY_BUCKETS.into_iter().chain([f64::INFINITY]).zip(counters.latency).collect();
             let mut series = histogram.encode_family(&labels)?;
             series.encode_histogram::<NoLabelSet>(counters.seconds, counters.evaluations, &buckets, None)?;
         }

@@ -37,10 +37,16 @@ impl Accounts {
         self.clients.namespace()
     }
 
+    /// For the engine's own objects.
+    pub fn own(&self) -> Client {
+        self.clients.own()
+    }
+
+    /// For what a rule reads and writes.
     pub fn client(&self, account: Option<&str>) -> Client {
-        let Some(account) = account else { return self.clients.own() };
+        let Some(account) = account.or(self.clients.default_account.as_deref()) else { return self.own() };
         let account = if account.contains('/') { account.into() } else { format!("{}/{account}", self.namespace()) };
-        self.known.lock().entry(account).or_insert_with_key(|account| self.clients.acting_as(Some(account))).clone()
+        self.known.lock().entry(account).or_insert_with_key(|account| self.clients.acting_as(account)).clone()
     }
 }
 

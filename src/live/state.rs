@@ -77,7 +77,7 @@ struct Keeper {
 
 pub async fn run(controller: Controller, told: watch::Sender<Option<Inventory>>, timeout: Duration) {
     let name = name(controller.remote.accounts.namespace(), &controller.engine.settings().instance);
-    let (client, scope) = (controller.remote.accounts.client(None), Query::default().narrowed_to(&name));
+    let (client, scope) = (controller.remote.accounts.own(), Query::default().narrowed_to(&name));
     let (copy, seen) = watch::channel(None);
     let source = Source { client, kind: kind().into(), scope, metadata_only: false, timeout };
     let keeper =
@@ -188,8 +188,7 @@ impl Keeper {
             Verb::Patch(Part::Object, patch)
         };
         let reply =
-            api::send(&self.controller.remote.accounts.client(None), &kind(), &self.name, &verb, Manner::default())
-                .await?;
+            api::send(&self.controller.remote.accounts.own(), &kind(), &self.name, &verb, Manner::default()).await?;
         let before = std::mem::replace(&mut self.object, serde_json::from_slice(&reply)?);
         events::announce(&self.controller, &before, &self.object).await;
         Ok(())

@@ -19,19 +19,22 @@ use crate::{
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// Roles with their bindings, and what their reader should know.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Rights {
+    /// Each role, followed by its binding.
     pub objects: Vec<Value>,
     pub warnings: BTreeSet<String>,
+    /// The kinds that are left out, because not even their group is known.
+    pub unknown: Vec<Diagnostic>,
 }
 
 /// Binds the rights to the bundle's `account`, which the engine may then impersonate, or else to the engine.
-pub fn derive(bundle: &CompiledBundle, catalog: &Catalog, engine: &Installation) -> Result<Rights, Diagnostic> {
+pub fn derive(bundle: &CompiledBundle, catalog: &Catalog, engine: &Installation) -> Rights {
     let mut deriver = Deriver { catalog, grants: Grants::default(), warnings: BTreeSet::new() };
+    let mut unknown = Vec::new();
     for rule in &bundle.rules {
         let in_cluster = |need: &&Need| !need.kind.api_version.as_deref().is_some_and(is_collection);
-        rule.needs.iter().filter(in_cluster).try_for_each(|need| deriver.add(rule, need))?;
+        unknown.extend(rule.needs.iter().filter(in_cluster).filter_map(|need| deriver.add(rule, need).err()));
     }
     for secret in bundle.endpoints.secrets() {
         let (namespace, name) = (secret.namespace.as_deref(), secret.name.as_deref());
@@ -49,7 +52,8 @@ pub fn derive(bundle: &CompiledBundle, catalog: &Catalog, engine: &Installation)
         grants.add(account, &["impersonate"]);
         objects.extend(roles(&format!("{name}:account"), &grants, own));
     }
-    Ok(Rights { objects, warnings: deriver.warnings })
+    unknown.dedup();
+    Rights { objects, warnings: deriver.warnings, unknown }
 }
 
 fn roles(name: &str, grants: &Grants, (home, account): (&str, &str)) -> Vec<Value> {

@@ -105,7 +105,7 @@ impl Connection {
             namespace: self.namespace.clone().unwrap_or(config.default_namespace),
             server: config.cluster_url,
         });
-        Ok(Clients { own: cluster.client(transport.clone()), cluster, transport })
+        Ok(Clients { own: cluster.client(transport.clone()), cluster, transport, default_account: None })
     }
 }
 
@@ -131,6 +131,8 @@ pub struct Clients {
     cluster: Arc<Cluster>,
     transport: Transport,
     own: Client,
+    /// The ServiceAccount of rules that name none, if not the process's own.
+    pub default_account: Option<String>,
 }
 
 impl Clients {
@@ -144,9 +146,8 @@ impl Clients {
         self.own.clone()
     }
 
-    /// A client that impersonates the ServiceAccount `namespace/name`, or else [`Self::own`]. Worth keeping: each has a task.
-    pub fn acting_as(&self, account: Option<&str>) -> Client {
-        let Some(account) = account else { return self.own() };
+    /// A client that impersonates the ServiceAccount `namespace/name`. Worth keeping, as each has a task.
+    pub fn acting_as(&self, account: &str) -> Client {
         let mut transport = self.transport.clone();
         transport.user = Some(format!("system:serviceaccount:{}", account.replacen('/', ":", 1)).into());
         self.cluster.client(transport)
@@ -164,7 +165,7 @@ impl Clients {
     pub fn guarded_by(&self, leadership: Leadership) -> Self {
         let mut transport = self.transport.clone();
         transport.leadership = leadership;
-        Self { own: self.cluster.client(transport.clone()), cluster: self.cluster.clone(), transport }
+        Self { own: self.cluster.client(transport.clone()), transport, ..self.clone() }
     }
 
     async fn probe(&self) -> Result<(), ConnectError> {

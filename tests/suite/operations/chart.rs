@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::support::{ControlPlane, Process, Scratch};
+use crate::support::{ControlPlane, Options, Process, Scratch};
 
 #[test]
 fn install_yaml_is_what_the_chart_renders() {
@@ -57,4 +57,28 @@ fn the_charts_pod_is_restricted_and_its_command_runs_a_packed_bundle() {
     team.wait_until_gone("ConfigMap", "team-info");
     eventually_eq(|| events(&home, "starter", "RulesLoaded"), ["loaded 1 rule"]);
     assert_eq!(engine.writes().into_iter().find(|write| write.code == 403), None, "{:?}", fs::read_to_string(log));
+}
+
+#[test]
+fn after_install_yaml_a_packed_bundle_passes_its_scenarios_with_the_accounts_token() {
+    let (plane, scratch) = (ControlPlane::start(Options::default()), Scratch::new());
+    let installed = plane.kubectl(&["apply", "-f", &format!("{ROOT}/deploy/install.yaml")], "");
+    assert_eq!(String::from_utf8_lossy(&installed.stderr), "", "Pod Security has no warning");
+    let program = |args: &[&str]| stdout(run(kuberule().args(args).current_dir(scratch.path()), ""));
+    program(&["init", "my-rules"]);
+    stdout(plane.kubectl(&["apply", "--server-side", "-f", "-"], &program(&["pack", "my-rules"])));
+    let can_write = ["auth", "can-i", "create", "configmaps", "-A", "--as=system:serviceaccount:kuberule:kuberule"];
+    eventually("the rights are in force", || plane.kubectl(&can_write, "").status.success());
+
+    let (admin, token) = (plane.kubeconfig(), plane.service_account_kubeconfig("kuberule", "kuberule"));
+    let live = ["test", "my-rules", "--live", "--kubeconfig", admin.to_str().unwrap()];
+    assert!(program(&[&live[..], &["--engine-kubeconfig", token.to_str().unwrap()]].concat()).contains("1 passed"));
+    let made_by = |user: &str| plane.writes(user).iter().any(|write| write.name == "team-info" && write.code == 201);
+    assert!(made_by("system:serviceaccount:kuberule:kuberule"));
+
+    // Without a token, the rules act as an account that is made for the scenario, and whose roles go with it.
+    assert!(program(&live).contains("1 passed"));
+    let role = plane.writes("admin").into_iter().find(|write| write.name.starts_with("kuberule-test-")).unwrap().name;
+    assert!(made_by(&format!("system:serviceaccount:kuberule:{}", role.rsplit_once('-').unwrap().0)));
+    assert_eq!(plane.within("").get("ClusterRole", &role), None);
 }

@@ -46,7 +46,7 @@ fn metrics_count_the_work_and_have_the_names_that_alerts_dashboard_and_manual_us
         (r#"kuberule_rule_errors_total{rule="copy"}"#, 0.0),
         (r#"kuberule_rule_errors_total{rule="picky"}"#, 1.0),
         (r#"kuberule_rule_evaluations_total{rule="picky"}"#, 1.0),
-        (r#"kuberule_rule_duration_seconds_bucket{rule="picky",le="+Inf"}"#, 1.0),
+        (r#"kuberule_rule_duration_seconds_bucket{le="+Inf",rule="picky"}"#, 1.0),
         (r#"kuberule_reloads_total{outcome="accepted"}"#, 1.0),
         (r#"kuberule_reloads_total{outcome="refused"}"#, 1.0),
         ("kuberule_cache_objects", 4.0),
