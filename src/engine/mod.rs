@@ -10,6 +10,7 @@ mod inventory;
 mod memo;
 mod outcome;
 mod queue;
+mod relevance;
 mod state;
 mod status;
 mod turn;

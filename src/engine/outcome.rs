@@ -41,6 +41,7 @@ pub struct Outcome {
     /// Something to report that did not stop it.
     pub remark: Option<Trouble>,
     pub took: Duration,
+    pub objects_read: usize,
 }
 
 impl State {
@@ -136,6 +137,7 @@ impl State {
             );
         }
         let paused = pause.map(|_| Cause { is_broad: memo.is_broad, depth: cause.depth + 1 });
+        self.queue.charge(&holder.rule, outcome.objects_read);
         self.queue.done(holder, pause.map(|wait| after(now, wait)).or(wake_at), paused);
         self.decide_on_removals(&holder.rule, held);
         let is_forgotten =

@@ -28,6 +28,9 @@ impl Cause {
     }
 }
 
+/// A pass may read this many objects at no charge. For each further one, its rule sits out a turn.
+const FREE_READS: usize = 32;
+
 /// The wait after this many failures in a row.
 pub fn backoff(failures: u32) -> Duration {
     (Duration::from_millis(5) * 2u32.pow(failures.saturating_sub(1).min(20))).min(Duration::from_secs(1000))
@@ -64,6 +67,9 @@ pub struct Queue {
     lanes: BTreeMap<Arc<str>, Lane>,
     slots: HashMap<Holder, Slot>,
     last_served: Option<Arc<str>>,
+    turns: u64,
+    /// The turn until which each costly rule lets the others go first.
+    sitting_out: HashMap<Arc<str>, u64>,
     timers: BTreeSet<(Timestamp, Holder)>,
     timer_of: HashMap<Holder, Timestamp>,
 }
@@ -103,14 +109,25 @@ impl Queue {
     /// The next holder of the next rule for which `may_run(rule, running)` holds.
     pub fn next(&mut self, may_run: impl Fn(&str, usize) -> bool) -> Option<(Holder, Cause)> {
         let after = self.last_served.clone().map_or(Bound::Unbounded, Bound::Excluded);
-        let mut in_turn = self.lanes.range((after, Bound::Unbounded)).chain(&self.lanes);
-        let (rule, _) = in_turn.find(|(rule, lane)| !lane.waiting.is_empty() && may_run(rule, lane.running))?;
-        let rule = rule.clone();
+        let in_turn = self.lanes.range((after, Bound::Unbounded)).chain(&self.lanes);
+        let ready = in_turn.filter(|(rule, lane)| !lane.waiting.is_empty() && may_run(rule, lane.running));
+        let due = |rule: &&Arc<str>| self.sitting_out.get(*rule).copied().unwrap_or_default();
+        let ready = ready.map(|(rule, _)| rule);
+        let rule = ready.clone().find(|rule| due(rule) <= self.turns).or_else(|| ready.min_by_key(due))?.clone();
+        self.sitting_out.remove(&rule);
+        self.turns += 1;
         let holder = self.lanes.get_mut(&rule)?.waiting.pop_front()?;
         let Some(&Slot::Waiting(cause)) = self.slots.get(&holder) else { return None };
         self.update(&holder, |_| Some(Slot::Running(cause, None)));
         self.last_served = Some(rule);
         Some((holder, cause))
+    }
+
+    /// Without this, a rule that totals a long list would run again for each item that other rules add to it.
+    pub fn charge(&mut self, rule: &Arc<str>, objects_read: usize) {
+        if let Some(turns) = objects_read.checked_sub(FREE_READS) {
+            self.sitting_out.insert(rule.clone(), self.turns + turns as u64);
+        }
     }
 
     /// Ends a turn. The holder runs again at `wake_at`, and before that if it is woken and not `paused`.
@@ -209,6 +226,22 @@ mod tests {
         (0..2).for_each(|name| queue.wake(&holder("quiet", name), Cause::default()));
         let rules: Vec<_> = (0..5).filter_map(|_| take(&mut queue)).map(|holder| holder.rule.to_string()).collect();
         assert_eq!(rules, ["busy", "quiet", "busy", "quiet", "busy"]);
+    }
+
+    #[test]
+    fn a_rule_that_read_many_objects_sits_out_turns_but_only_while_others_have_work() {
+        let (mut queue, total) = (Queue::default(), holder("total", 0));
+        (0..5).for_each(|name| queue.wake(&holder("small", name), Cause::default()));
+        let mut rules = Vec::new();
+        queue.wake(&total, Cause::default());
+        for _ in 0..8 {
+            let holder = take(&mut queue).unwrap();
+            queue.charge(&holder.rule, if holder == total { FREE_READS + 3 } else { 1 });
+            queue.done(&holder, None, None);
+            queue.wake(&total, Cause::default());
+            rules.push(holder.rule.to_string());
+        }
+        assert_eq!(rules, ["small", "total", "small", "small", "small", "total", "small", "total"]);
     }
 
     #[test]

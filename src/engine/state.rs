@@ -13,13 +13,14 @@ use super::{
     consent::Consent,
     memo::{Memo, Subscription},
     queue::Queue,
+    relevance::Relevance,
     watches::kind_of,
 };
 use crate::{
     cache::{Cache, Change, Table, TableId, WatchState},
     diagnostic::Diagnostic,
     endpoint::{Collection, Feed},
-    object::{Holder, KindRef, Name, Query},
+    object::{Holder, KindRef, Name, Projection, Query},
     rule::{Rule, RuleSet},
     schema::{Catalog, Kind, ResolveError},
     units::labels::Selector,
@@ -68,6 +69,8 @@ pub struct Lane {
     pub most_running: usize,
     /// What it needs watched.
     pub scopes: Vec<(TableId, Query)>,
+    /// The fields that it reads of each table.
+    pub reads: HashMap<TableId, Projection>,
     pub declared: Inventory,
     pub missing_kind: Option<ResolveError>,
     /// None of its watches is still making its first listing.
@@ -97,6 +100,7 @@ impl Lane {
             rule,
             most_running: 0,
             scopes: Vec::new(),
+            reads: HashMap::new(),
             declared: Inventory::new(),
             missing_kind: None,
             is_synced: false,
@@ -234,11 +238,16 @@ impl State {
         let matches = |scopes: &[Query]| {
             change.versions().any(|object| scopes.iter().any(|scope| scope.matches_metadata(object)))
         };
-        for (rule, kind, _) in self.triggers.get(&table).into_iter().flatten().filter(|(.., scopes)| matches(scopes)) {
+        let mut relevance =
+            Relevance::new(table, self.cache.tables.get(&table).map(|table| &*table.projection), change);
+        let mut concerns = |rule: &Arc<str>| relevance.concerns(self.lanes.get(rule));
+        let triggers = self.triggers.get(&table).into_iter().flatten();
+        for (rule, kind, _) in triggers.filter(|(rule, _, scopes)| matches(scopes) && concerns(rule)) {
             self.queue.wake(&Holder { rule: rule.clone(), object: Some((kind.clone(), change.name().clone())) }, cause);
         }
         change.versions().flat_map(|object| &object.holders).for_each(|holder| self.queue.wake(holder, cause));
-        self.wake_readers(&change.readers, cause);
+        let readers: Vec<Holder> = change.readers.iter().filter(|reader| concerns(&reader.rule)).cloned().collect();
+        self.wake_readers(&readers, cause);
     }
 
     /// A change is broad for a rule when several of its holders have read the same thing.

@@ -70,6 +70,7 @@ impl State {
         for lane in lanes.values_mut() {
             let rule = lane.rule.clone();
             (lane.scopes, lane.missing_kind, lane.declared) = (Vec::new(), None, self.declared_by(&rule));
+            lane.reads.clear();
             for need in
                 rule.needs.iter().filter(|need| need.access.is_marking() || matches!(need.access, Access::Read(_)))
             {
@@ -94,6 +95,13 @@ impl State {
                     }
                     _ => self.marked(&kind, need.scope.namespace.as_ref(), need.scope.name.as_ref()),
                 };
+                let read = lane.reads.entry(table).or_insert_with(Projection::identity);
+                match &need.access {
+                    Access::Read(projection) => read.extend(projection),
+                    // What a holder sees of its target depends on the layers in the record.
+                    Access::Apply | Access::Patch => *read = Projection::Whole,
+                    _ => {}
+                }
                 demand.has_marks |= need.access.is_marking();
                 demand.scopes.insert(scope.clone());
                 lane.scopes.push((table, scope));

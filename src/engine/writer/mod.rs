@@ -176,6 +176,7 @@ impl Pass {
             rival: notes.rival,
             remark: notes.given_up.map(Trouble::Failing).or(drift),
             took: started.elapsed(),
+            objects_read: plan.readings.iter().map(|reading| reading.found.len()).sum(),
         };
         turn.engine.state.lock().finish(&turn.holder, self.cause, outcome);
     }
