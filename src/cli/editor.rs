@@ -6,7 +6,8 @@ use std::{
 };
 
 use clap::CommandFactory;
-use schemars::generate::SchemaSettings;
+use schemars::{generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::{Value, json};
 
 use super::{Cli, Error};
 use crate::{rule, scenario};
@@ -29,13 +30,27 @@ enum Files {
 impl Schema {
     pub fn run(self) -> Result<ExitCode, Error> {
         // The draft that every YAML editor reads.
-        let generator = SchemaSettings::draft07().into_generator();
+        let settings = SchemaSettings::draft07();
         let schema = match self.files {
-            Files::Rules => generator.into_root_schema_for::<rule::syntax::Document>(),
-            Files::Test => generator.into_root_schema_for::<scenario::syntax::Document>(),
+            Files::Rules => settings.into_generator().into_root_schema_for::<rule::syntax::Document>(),
+            Files::Test => settings
+                .with_transform(RecursiveTransform(allow_template))
+                .into_generator()
+                .into_root_schema_for::<scenario::syntax::Document>(),
         };
         writeln!(io::stdout(), "{:#}", schema.as_value())?;
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// In a step, a template can stand for any number or boolean.
+fn allow_template(schema: &mut schemars::Schema) {
+    let Some(types) = schema.get_mut("type") else { return };
+    let mut names = types.as_array().cloned().unwrap_or_else(|| vec![types.clone()]);
+    let has = |name: &str| names.contains(&Value::from(name));
+    if (has("integer") || has("number") || has("boolean")) && !has("string") {
+        names.push("string".into());
+        *types = json!(names);
     }
 }
 

@@ -71,7 +71,17 @@ impl Run {
 
     /// The rule's own object, without the holder's work and that of later holders.
     pub(super) fn see_subject(&self, source: Id, object: &Stored) -> Result<Json, Halt> {
-        Ok(self.open(object)?.view(|holder| !self.hides(source, holder)))
+        Ok(self.unpatched(source, object, self.open(object)?))
+    }
+
+    /// Taking a patch off a Secret uncovers values that the stored one does not show.
+    fn unpatched(&self, source: Id, object: &Stored, opened: Layered) -> Json {
+        let has_uncovered = is_secret(&object.kind) && !opened.record.patched.is_empty();
+        let seen = opened.view(|holder| !self.hides(source, holder));
+        if has_uncovered {
+            self.notes.lock().secrets.learn(&seen);
+        }
+        seen
     }
 
     /// None if it does not match as this holder sees it.
@@ -83,7 +93,7 @@ impl Run {
         }
         let opened = self.open(object)?;
         let is_own_output = selector.is_list() && opened.record.applied.contains_key(&self.input.holder);
-        let seen = if is_plain { opened.object } else { opened.view(|holder| !self.hides(selector.id, holder)) };
+        let seen = if is_plain { opened.object } else { self.unpatched(selector.id, object, opened) };
         let is_filtered = selector.filter.as_ref().is_some_and(|filter| filter.find(&seen).is_empty());
         Ok(match () {
             () if is_own_output || is_filtered => None,

@@ -50,6 +50,7 @@ pub struct RemoteFact {
     #[serde(default)]
     with: BTreeMap<String, Value>,
     #[serde(default)]
+    #[schemars(with = "Value")]
     objects: Vec<Value>,
     error: Option<String>,
 }

@@ -104,6 +104,8 @@ impl Body {
             Value::Object(sections) => {
                 paths.extend(sections.iter().flat_map(|(key, section)| match section.as_object() {
                     Some(maps) if key == "metadata" => maps.keys().map(|map| vec![key.as_str(), map]).collect(),
+                    // It is written as `data`.
+                    _ if key == "stringData" => vec![vec![key.as_str()], vec!["data"]],
                     _ => vec![vec![key.as_str()]],
                 }))
             }

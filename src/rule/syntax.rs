@@ -36,6 +36,15 @@ pub enum Expression {
     Number(f64),
 }
 
+/// An expression, a template file, or a list or map of templates.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Items {
+    Text(String),
+    List(Vec<Value>),
+    Map(BTreeMap<String, Value>),
+}
+
 /// A value, or a template that gives it.
 #[derive(JsonSchema)]
 #[serde(untagged)]
@@ -51,7 +60,7 @@ pub struct RuleSpec {
     pub rule: String,
     pub description: Option<String>,
     /// An expression over `values`, or a template file. Each item makes a rule, which sees it as `values.item`.
-    #[schemars(with = "Option<Templated<Vec<Value>>>")]
+    #[schemars(with = "Option<Items>")]
     pub each: Raw,
     /// The item's key in `values`. Defaults to `item`.
     #[serde(rename = "as")]
@@ -202,7 +211,7 @@ pub struct LetSpec {
     /// Makes it a function with these parameters.
     pub args: Option<Vec<String>>,
     /// Makes it a list, with one `value` for each item.
-    #[schemars(with = "Option<Expression>")]
+    #[schemars(with = "Option<Items>")]
     pub each: Raw,
     /// The item's name. Defaults to `item`.
     #[serde(rename = "as")]
@@ -275,7 +284,7 @@ pub struct ActionSpec {
     #[schemars(with = "Option<Expression>")]
     pub condition: Raw,
     /// Runs the action for each item.
-    #[schemars(with = "Option<Templated<Vec<Value>>>")]
+    #[schemars(with = "Option<Items>")]
     pub each: Raw,
     /// The item's name. Defaults to `item`.
     #[serde(rename = "as")]
@@ -386,7 +395,7 @@ pub enum Format {
 #[serde(deny_unknown_fields)]
 pub struct RequirementSpec {
     /// Checks each item, bound to `item`.
-    #[schemars(with = "Option<Expression>")]
+    #[schemars(with = "Option<Items>")]
     pub each: Raw,
     #[schemars(with = "Expression")]
     pub that: IgnoredAny,

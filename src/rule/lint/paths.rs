@@ -17,9 +17,6 @@ fn first_unknown(path: &[String], schema: &Schema) -> Option<(usize, Schema)> {
     for (at, key) in path.iter().enumerate() {
         if schema.shape() == Shape::List {
             schema = schema.items();
-            if key.parse::<i64>().is_ok() {
-                continue;
-            }
         }
         if schema.shape() == Shape::Struct && !schema.is_open() && !schema.has_field(key) {
             return Some((at, schema));

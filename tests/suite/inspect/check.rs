@@ -63,7 +63,7 @@ fn what_another_cluster_could_accept_is_refused_only_by_check() {
         ("{apiVersion: apps/v2, kind: Deployment}", "warn: x", "r.yaml:2:36", "apiVersion: apps/v1"),
         ("{apiVersion: networking.k8s.io/v1, kind: Ingres}", "warn: x", "r.yaml:2:49", "did you mean `Ingress`"),
         ("{kind: Deployment}", "wait: object.spec.replcas", "r.yaml:4:11", "did you mean `replicas`"),
-        ("{kind: Pod}", "wait: object.spec.containers[0].imgae", "r.yaml:4:11", "did you mean `image`"),
+        ("{kind: Pod, fields: {spec.containers.imgae: a}}", "warn: x", "r.yaml:2:29", "did you mean `image`"),
         ("{kind: Pod, fields: {spec.nodename: a}}", "warn: x", "r.yaml:2:29", "did you mean `nodeName`"),
         (
             "{kind: Pod}",

@@ -169,7 +169,8 @@ fn errors_exit_with_two_and_the_rest_is_still_shown() {
     answer
         .exits(2)
         .says("+    copy: gold")
-        .says(&ns.expand("rule a for Secret $NS/bad: rules/rules.yaml:3"))
+        .says(&ns.expand("rule a for Secret $NS/bad: "))
+        .says("rules/rules.yaml:3:")
         .says("1 failing");
     ask(&ns, &engine, "diff rules --timeout 1ms").exits(2).says("have not come to rest within 1ms");
     ask(&ns, &engine, "diff absent").exits(2);

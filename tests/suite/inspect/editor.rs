@@ -59,7 +59,7 @@ fn the_schemas_refuse_mistakes() {
 fn bash_completes_commands_and_flags() {
     let script = Files::new(&[]).run("completions bash").out;
     let files = Files::new(&[("script", &script)]);
-    let complete = "source script; COMP_WORDS=(kuberule $0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); \
+    let complete = "source ./script; COMP_WORDS=(kuberule $0); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); \
                     _kuberule kuberule \"${COMP_WORDS[COMP_CWORD]}\" \"${COMP_WORDS[COMP_CWORD - 1]}\"; echo \"${COMPREPLY[@]}\"";
     for (typed, offered) in [("expl", "explain\n"), ("diff --show", "--show-secrets\n")] {
         assert_eq!(
