@@ -3,6 +3,7 @@
 mod calls;
 mod engine;
 mod feeds;
+mod manual;
 mod polls;
 mod sessions;
 
