@@ -1,4 +1,4 @@
-//! The sidecar bundle with the original project's CRDs and samples. Its scenarios cover the rest.
+//! The sidecar bundle with its manual's examples, and with the original project's CRDs and samples. Its scenarios cover the rest.
 
 use std::path::{Path, PathBuf};
 
@@ -69,6 +69,22 @@ fn names(ns: &Namespace, deployment: &str, list: &str) -> Vec<Value> {
 
 fn synced(ns: &Namespace, name: &str) -> Value {
     ns.field("SidecarTrait", name, "/status/conditions/0")
+}
+
+#[test]
+fn the_manuals_examples_give_a_deployment_its_sidecar() {
+    let read = |file| std::fs::read_to_string(path(file)).unwrap();
+    let page = read("docs/sidecar.md");
+    let mut documents: Vec<_> =
+        page.split("```yaml").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect();
+    let mut web = deployment("web", &json!({"name": "app", "image": "web:1"}), json!([]));
+    web["apiVersion"] = "apps/v1".into();
+    documents.extend([web.to_string(), read("deploy/crds/sidecar.yaml"), read("deploy/crds/workload-definition.yaml")]);
+    let mut render = kuberule();
+    render.arg("render").arg(path("rules/sidecar")).args(["-f", "-", "-o", "json"]);
+    let list: Value = serde_json::from_slice(&run(&mut render, &documents.join("\n---\n")).stdout).unwrap();
+    let web = list["items"].as_array().unwrap().iter().find(|object| object["kind"] == "Deployment").unwrap();
+    assert_eq!(web["spec"]["template"]["spec"]["containers"][1]["name"], "tail");
 }
 
 #[test]
