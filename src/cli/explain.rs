@@ -108,7 +108,9 @@ impl Explain {
         let (kind, client) = (self.object.kind(&trial.engine.catalog().unwrap_or_default())?, clients.own());
         let name = self.object.name(&kind, clients.namespace());
         let object = self.stored(&kind, api::get(&client, &kind, &name).await?.as_ref())?;
-        let question = Question { kind, name, object, home: clients.namespace() };
+        // With rules from files, --namespace says only where the object is.
+        let home = if self.rules.paths.is_empty() { clients.namespace() } else { "" };
+        let question = Question { kind, name, object, home };
         let mut sections = inspect::explain(&trial.engine, &question)?;
         for section in &mut sections {
             let (holder, is_own) = (section.holder.clone(), section.is_about(&question.id()));

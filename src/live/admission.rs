@@ -98,7 +98,7 @@ impl Admitter {
                 known.extend(catalog.resolve(&name.kind, name.api_version.as_deref()).map(|kind| (name.clone(), kind)));
                 known.get(name).cloned()
             };
-            let admission = Admission::new(&engine.rules(), self.clients.namespace(), resolve);
+            let admission = Admission::new(&engine.rules(), self.home(), resolve);
             let mut wanted = admission.gates().iter().flat_map(Hook::of).chain(self.rules_hook()).collect();
             *self.admission.write() = admission.into();
             if let Some(sandbox) = &self.controller.remote.sandbox {
@@ -107,6 +107,12 @@ impl Admitter {
             hooks.send_replace(Some(wanted));
             signals.rules_or_kinds_set.notified().await;
         }
+    }
+
+    /// The namespace to leave out. An engine outside the cluster has `default` only for want of a choice.
+    fn home(&self) -> &str {
+        let namespace = self.clients.namespace();
+        if namespace == "default" && self.options.webhook_url.is_some() { "" } else { namespace }
     }
 
     /// It fails open, so that rules can be mended while the engine is down.

@@ -6,7 +6,7 @@ use kuberule::webhook::object_name;
 use serde_json::{Value, json};
 
 use crate::support::http_server::{Answer, HttpServer};
-use crate::support::{ControlPlane, Engine, Namespace, eventually, eventually_eq, free_port, kuberule, run};
+use crate::support::{ControlPlane, Engine, Namespace, eventually, eventually_eq, free_port, kuberule, run, unique};
 
 const CONFIGURATIONS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
@@ -227,6 +227,22 @@ fn a_broken_edit_of_rules_is_refused_unless_the_engine_is_down() {
     engine.stop();
     assert_eq!(engine.writes().into_iter().filter(is_ours).count(), before, "the hooks never lapse during a start");
     assert!(kubectl(&ns, &["replace", "-f", "-"], &broken).status.success());
+}
+
+#[test]
+fn an_engine_outside_the_cluster_does_not_spare_the_default_namespace() {
+    let default = ControlPlane::shared().within("default");
+    let mut engine = Engine::new(&default).with_args(&[&format!("--webhook-url=https://127.0.0.1:{}", free_port())]);
+    engine.instance = unique("outside");
+    engine.set_rules(&format!(
+        "rule: shut\nadmit: {{kind: Pod, labels: {}}}\nactions: [{{deny: never}}]",
+        engine.instance
+    ));
+    engine.start();
+    let refusal = eventually("the rule is in force", || {
+        rehearse(&default, "Pod", &pod("a", json!({&engine.instance: "yes"}))).err()
+    });
+    assert!(refusal.contains("shut: never"), "{refusal}");
 }
 
 /// F13, and then the uninstall of docs/admission.md.
