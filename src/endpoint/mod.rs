@@ -28,7 +28,7 @@ pub use definition::Limits;
 pub use feed::{Feed, FeedTemplate, Pace, Question, Reading};
 pub use probe::{Answer, Probe, Streak};
 pub use remote::Remote;
-pub use request::{Reply, Request};
+pub use request::{Reply, Request, encode};
 pub use spec::{CallSpec, EndpointSpec, FeedSpec, OnError};
 pub use target::{CredentialSource, Target};
 

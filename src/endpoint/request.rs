@@ -106,7 +106,8 @@ impl Reply {
     }
 }
 
-pub(super) fn encode(text: &str) -> String {
+/// Percent-encodes a value for a path or a query.
+pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 

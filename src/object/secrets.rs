@@ -42,7 +42,9 @@ impl Secrets {
             self.0.push(text.into());
             // Error messages quote values, which escapes their newlines and quotes.
             let escaped = text.escape_debug().to_string();
-            self.0.extend((escaped != text).then(|| escaped.into()));
+            // And the path of a call has them percent-encoded.
+            let spellings = [escaped, crate::endpoint::encode(text)];
+            self.0.extend(spellings.into_iter().filter(|spelling| spelling != text).map(Into::into));
         }
     }
 

@@ -35,7 +35,7 @@ pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Read
             (Ok(value), _) => value.map(|value| Ok(Reading { value, stale: false })),
             (Err(failure), Some(Ok(Reading { value, stale }))) if matches!(feed.question(), Question::Remote(_)) => {
                 if !stale {
-                    tracing::warn!("{feed}: {failure}; keeping the last result");
+                    tracing::warn!(endpoint = %feed.target(), "{failure}; keeping the last result");
                 }
                 Some(Ok(Reading { value: value.clone(), stale: true }))
             }
@@ -43,7 +43,7 @@ pub(super) async fn run(line: Arc<Line>, feed: Feed, report: impl Fn(Result<Read
         };
         if let Some(next) = next.filter(|next| Some(next) != last.as_ref()) {
             if let Err(failure) = &next {
-                tracing::warn!("{feed}: {failure}");
+                tracing::warn!(endpoint = %feed.target(), "{failure}");
             }
             report(next.clone());
             last = Some(next);

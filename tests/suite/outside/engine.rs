@@ -24,12 +24,12 @@ when: not entry
 actions:
   - call:
       endpoint: api
-      post: /entries
+      post: /entries/{{ object.data.password | b64dec }}
       body: {name: "{{ object.metadata.name }}", password: "{{ object.data.password | b64dec }}"}
 "#;
 
 const SECRET: &str =
-    "{apiVersion: v1, kind: Secret, metadata: {name: web, labels: {register: ''}}, data: {password: bWFya2VyLXZhbHVl}}";
+    "{apiVersion: v1, kind: Secret, metadata: {name: web, labels: {register: ''}}, data: {password: bWFya2VyK3ZhbHVl}}";
 
 #[test]
 fn a_dry_run_prints_a_call_without_its_secrets_and_sends_none() {
@@ -42,7 +42,7 @@ fn a_dry_run_prints_a_call_without_its_secrets_and_sends_none() {
     let polls = server.count("GET");
     eventually("more polls", || server.count("GET") > polls + 3);
     assert_eq!((server.count("POST"), engine.stdout().matches("post: /entries").count()), (0, 1));
-    assert!(!(engine.stdout() + &engine.log()).contains("marker-value"));
+    assert!(!(engine.stdout() + &engine.log()).contains("marker"));
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn render_takes_the_outside_from_a_file_and_prints_calls() {
         );
         (output.status.success(), String::from_utf8(output.stderr).unwrap())
     };
-    let call = json!({"endpoint": "api", "post": "/entries", "body": {"name": "web", "password": "<hidden>"}});
+    let call = json!({"endpoint": "api", "post": "/entries/<hidden>", "body": {"name": "web", "password": "<hidden>"}});
     assert_eq!(render("- collection: {kind: Entry, items: []}"), (true, format!("call: {call}\n")));
     assert_eq!(render("- collection: {kind: Entry, items: [{name: web}]}"), (true, String::new()));
     assert!(render("[]").1.contains("the rules that read Entry wait"));
@@ -125,7 +125,7 @@ actions:
 
     allow("secrets");
     eventually_eq(|| ns.field("ConfigMap", "a", "/data/healthy"), "true");
-    assert_eq!(server.asked()[0].header("x-password"), "marker-value");
+    assert_eq!(server.asked()[0].header("x-password"), "marker+value");
     ns.patch("ConfigMap", "a", "metadata: {labels: {probed: null}}");
     let is_alone = |lines: Vec<String>| lines.iter().rev().take_while(|line| *line == "GET /b").count() >= 10;
     eventually("only the other probe runs", || is_alone(server.lines()));
