@@ -11,6 +11,7 @@ mod namespaces;
 mod pods;
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
+mod volumes;
 
 use measure::Scale;
 
@@ -23,6 +24,7 @@ const WORKLOADS: &[Workload] = &[
     ("pods", pods::run),
     ("poll", endpoints::poll),
     ("probes", endpoints::probes),
+    ("volumes", volumes::run),
 ];
 
 fn main() {

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    path::Path,
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -126,7 +127,11 @@ pub fn start_kuberule_with(plane: &ControlPlane, rules: &str, flags: &[&str]) ->
     let dir = plane.dir().join("rules");
     fs::create_dir_all(&dir).unwrap();
     fs::write(dir.join("rules.yaml"), rules).unwrap();
-    spawn(plane, kuberule().args(["run", "--qps=0"]).args(flags).arg(dir), "kuberule.log")
+    start_bundle(plane, &dir, flags)
+}
+
+pub fn start_bundle(plane: &ControlPlane, path: &Path, flags: &[&str]) -> Process {
+    spawn(plane, kuberule().args(["run", "--qps=0"]).args(flags).arg(path), "kuberule.log")
 }
 
 /// kube-controller-manager with one controller, and its rate limit lifted.
