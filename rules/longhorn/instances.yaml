@@ -33,9 +33,8 @@ let:
           port: "{{ host.process.portStart or 0 }}"
           currentImage: "{{ object.spec.engineImage or '' }}"
       - value: {instanceManagerName: "", ip: "", storageIP: "", port: 0, currentImage: ""}
-  evicting: >-
-    not is_down(object.spec.nodeID) and true in [
-    node.spec.evictionRequested, (disks_of(object.spec.nodeID) | find(uuid=object.spec.diskID)).spec.evictionRequested]
+  disk: node.spec.disks | values | find(path=object.spec.diskPath)
+  evicting: not is_down(object.spec.nodeID) and true in [node.spec.evictionRequested, disk.evictionRequested]
   addresses: only(object.spec.replicaAddressMap, object.status.currentReplicaAddressMap)
   report:
     value:

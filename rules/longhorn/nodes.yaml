@@ -35,14 +35,15 @@ let:
     as: disk
     let:
       sizes: booked(disk)
+      scheduled: total(sizes)
       problem:
         cases:
           - {if: "not is_true(disk.status.conditions, 'Ready')", value: "'DiskNotReady'"}
-          - {if: "not has_room(disk, 0, 0)", value: "'DiskPressure'"}
+          - {if: "not has_room(disk, scheduled, 0)", value: "'DiskPressure'"}
     key: disk.name
     value:
-      scheduledReplica: "{{ only(sizes, disk.status.scheduledReplica) }}"
-      storageScheduled: "{{ sizes | values | sum }}"
+      scheduledReplica: "{{ only(sizes | keys | zip(sizes | values | map('toint')) | todict, disk.status.scheduledReplica) }}"
+      storageScheduled: "{{ scheduled }}"
       conditions: ["{{ verdict('Schedulable', problem) }}"]
 when: report
 actions:

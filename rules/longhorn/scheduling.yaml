@@ -7,17 +7,20 @@ shared:
         residents: {kind: Replica, fields: {spec.diskID: "{{ disk.uuid }}", spec.nodeID: "{{ disk.node }}"}}
       each: residents
       key: item.metadata.name
-      value: item.spec.volumeSize | toint(0)
+      value: item.spec.volumeSize
+    total:
+      args: [sizes]
+      value: sizes | values | map('toint') | sum
 
     has_room:
-      args: [disk, size, actual_size]
+      args: [disk, to_book, actual_size]
       let:
         maximum: disk.status.storageMaximum or 0
         free: (disk.status.storageAvailable or 0) - actual_size
         bookable: maximum - (disk.spec.storageReserved or 0)
       value: >-
         free * 100 > maximum * setting('storage-minimal-available-percentage')
-        and (size + booked(disk) | values | sum) * 100 <= bookable * setting('storage-over-provisioning-percentage')
+        and to_book * 100 <= bookable * setting('storage-over-provisioning-percentage')
 ---
 # This rule lists Replicas and changes them, so it places one at a time and no two can take the same space.
 rule: longhorn-scheduler
@@ -64,7 +67,7 @@ let:
           item.spec.allowScheduling and not item.spec.evictionRequested and is_true(item.status.conditions, 'Schedulable')
           and (item.spec.diskType or 'filesystem') == ('block' if object.spec.backendStoreDriver == 'v2' else 'filesystem')
           and not object.spec.diskSelector | difference(item.spec.tags)
-          and has_room(item, object.spec.size | toint, object.status.actualSize or 0)
+          and has_room(item, total(booked(item)) + object.spec.size | toint, object.status.actualSize or 0)
         value: {disk: "{{ item }}", spare: "{{ item.status.storageAvailable - (item.spec.storageReserved or 0) }}"}
     value: (suitable | sort(attribute='spare') | last).disk
   disk:

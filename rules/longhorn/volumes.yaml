@@ -154,7 +154,7 @@ actions:
         active: true
         desireState: "{{ 'running' if engine_may_run else 'stopped' }}"
         nodeID: "{{ node if engine_may_run else '' if engine_stopped }}"
-        replicaAddressMap: "{{ only(addresses if engine_may_run else {}, engine.spec.replicaAddressMap) }}"
+        replicaAddressMap: "{{ only(addresses if engine_may_run else {}, engine.spec.replicaAddressMap) or omit }}"
         disableFrontend: "{{ object.spec.disableFrontend or false if engine_stopped }}"
         engineImage: "{{ object.spec.engineImage or omit if state == 'detached' }}"
   # Only now, when every failure that it lists has been stamped on its replica.

@@ -7,6 +7,7 @@ mod engine;
 mod faults;
 mod harness;
 mod inspect;
+mod longhorn;
 mod operations;
 mod outside;
 mod policies;
