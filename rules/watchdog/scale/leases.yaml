@@ -13,7 +13,7 @@ lookup:
     <<: &pace
       with: {namespace: "{{ home }}", secret: "{{ values.kubeConfigSecretName }}"}
       every: "{{ values.probeInterval }}"
-      jitter: "{{ values.backOffJitterFactor | default(values.backoffJitterFactor) }}"
+      jitter: "{{ [values.backOffJitterFactor, values.backoffJitterFactor] | compact | first }}"
       timeout: "{{ values.probeTimeout }}"
       backoff: 10s
   nodes: {<<: *pace, cluster: shoot-api, kind: Node}
@@ -28,7 +28,8 @@ let:
   with_machine:
     each: machines
     if: item.status.currentStatus.phase not in ['Failed', 'Terminating']
-    value: item.metadata.labels.node
+    key: item.metadata.labels.node
+    value: true
   # A node that is being replaced, updated or repaired is expected to fall silent.
   expected_to_renew:
     each: nodes
@@ -42,7 +43,8 @@ let:
       is_updating: (node | condition('InPlaceUpdate')).reason in ['ReadyForUpdate', 'UpdateFailed']
       is_managed: "'node.machine.sapcloud.io/not-managed-by-mcm' not in node.metadata.annotations"
     if: is_managed and node.metadata.name in with_machine and not is_updating and not is_faulty
-    value: node.metadata.name
+    key: node.metadata.name
+    value: true
   grace: shoot.spec.kubernetes.kubeControllerManager.nodeMonitorGracePeriod or values.kcmNodeMonitorGraceDuration
   # True for each expired lease. The limit is short of the grace, so that we act before the node controller does.
   expiries:

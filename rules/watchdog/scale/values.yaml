@@ -76,6 +76,8 @@ values:
   initialDelay: 30s
   probeTimeout: 30s
   backoffJitterFactor: 0.2
+  # The original reads keys in any case, and its own files spell it so.
+  backOffJitterFactor: null
   kcmNodeMonitorGraceDuration: 40s
   nodeLeaseFailureFraction: 0.6
 schema:
@@ -85,7 +87,6 @@ schema:
     initialDelay: *duration
     probeTimeout: *duration
     backoffJitterFactor: &jitter {type: number, minimum: 0, maximum: 10}
-    # The original reads keys in any case, and its own files spell it so.
     backOffJitterFactor: *jitter
     kcmNodeMonitorGraceDuration: *duration
     nodeLeaseFailureFraction: {type: number, minimum: 0, maximum: 1}
