@@ -8,6 +8,7 @@ mod deadlines;
 mod endpoints;
 mod measure;
 mod namespaces;
+mod offline;
 mod pods;
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
@@ -21,6 +22,7 @@ const WORKLOADS: &[Workload] = &[
     ("admission", admission::run),
     ("deadlines", deadlines::run),
     ("namespaces", namespaces::run),
+    ("offline", offline::run),
     ("pods", pods::run),
     ("poll", endpoints::poll),
     ("probes", endpoints::probes),

@@ -114,3 +114,39 @@ pub fn found(pattern: &Value, value: &Value) -> Value {
         _ => value.clone(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn patterns_match_what_the_manual_says() {
+        let cases = [
+            (json!({"a": 1}), json!({"a": 1.0, "b": 2}), json!({"a": "1"})),
+            (json!({"a": null}), json!({}), json!({"a": false})),
+            (json!({"a": {}}), json!({}), json!({"a": 1})),
+            (json!({"a": []}), json!({}), json!({"a": [1]})),
+            (json!([{"a": 1}, 2]), json!([{"a": 1, "b": 2}, 2]), json!([{"a": 1}, 2, 3])),
+            (json!([1, 2]), json!([1, 2]), json!([2, 1])),
+            (json!({"$contains": [2, {"a": 1}]}), json!([{"a": 1, "b": 2}, 3, 2]), json!([2])),
+            (json!({"$contains": "b"}), json!("abc"), json!(["b"])),
+            (json!({"$matches": "^a+$"}), json!("aa"), json!("ab")),
+            (json!({"$exactly": {"$a": 1}}), json!({"$a": 1}), json!({"$a": 1, "b": 2})),
+            (json!({"a": {"$not": null}}), json!({"a": ""}), json!({})),
+        ];
+        for (pattern, good, bad) in cases {
+            let read = Pattern::read(&pattern).unwrap();
+            assert!(read.matches(&good) && !read.matches(&bad), "{pattern}");
+            assert!(found(&pattern, &good) == pattern && found(&pattern, &bad) != pattern, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_loose_pattern_makes_way_for_a_strict_one() {
+        let patterns = [json!({}), json!({"a": 1}), json!({"a": 1})];
+        let patterns: Vec<_> = patterns.iter().map(|pattern| Pattern::read(pattern).unwrap()).collect();
+        assert_eq!(pair(&patterns, &[json!({"a": 1}), json!({"a": 2})]), [Some(1), Some(0)]);
+    }
+}

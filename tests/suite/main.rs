@@ -11,6 +11,7 @@ mod longhorn;
 mod operations;
 mod outside;
 mod policies;
+mod scenarios;
 mod sidecar;
 mod storageos;
 mod support;
