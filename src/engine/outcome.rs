@@ -89,7 +89,11 @@ impl State {
             Err(Stop::Conflict) => {
                 trouble = Some(Trouble::Failing("its objects keep changing before they can be written".into()))
             }
-            Err(Stop::Halt(Halt::Waiting(reason))) => trouble = Some(Trouble::Waiting(reason)),
+            // An audit often waits for the very writes that it leaves out.
+            Err(Stop::Halt(Halt::Waiting(reason))) => match &mut trouble {
+                Some(Trouble::Drifting(writes)) => *writes = format!("{writes}; then it would wait: {reason}"),
+                other => *other = Some(Trouble::Waiting(reason)),
+            },
             Err(Stop::Halt(Halt::Failed(error))) => trouble = Some(Trouble::Failing(error.to_string())),
             Err(Stop::Retry { error, at_least, at_most }) => {
                 retry_in = retry_in.map(|wait| wait.min(at_most).max(at_least));

@@ -106,7 +106,7 @@ impl Explainer<'_> {
         let Some(plan) = plan else {
             let reason = rule.watch().filter(|_| is_own).and_then(|watch| mismatch(watch, &self.layered.object));
             let verdict = reason.map_or("no longer matches".into(), |reason| format!("does not match: {reason}"));
-            return is_involved.then(|| self.with_trouble(Section::of_rule(rule, holder, &id, &verdict), false));
+            return is_involved.then(|| self.with_trouble(Section::of_rule(rule, holder, &id, &verdict), None));
         };
         let asks = plan.steps.iter().any(|step| step.effect.object().as_ref() == Some(&id));
         let verdict = match () {
@@ -120,7 +120,7 @@ impl Explainer<'_> {
         if rule.schedule.is_some() {
             section.add("skips", "one-way actions, until its `schedule` is due");
         }
-        Some(self.with_trouble(section, plan.halt.is_some()))
+        Some(self.with_trouble(section, plan.halt.as_ref()))
     }
 
     /// A plan that has stopped short does not tell what it would have asked for, so its neighbourhood must do.
@@ -133,12 +133,16 @@ impl Explainer<'_> {
     }
 
     /// Adds what only the writer finds out.
-    fn with_trouble(&self, mut section: Section, has_halted: bool) -> Section {
-        match self.troubles.get(&section.holder) {
+    fn with_trouble(&self, mut section: Section, halt: Option<&Halt>) -> Section {
+        let told = halt.map(|halt| match halt {
+            Halt::Waiting(reason) => reason.clone(),
+            Halt::Failed(error) => error.to_string(),
+        });
+        match self.troubles.get(&section.holder).filter(|trouble| Some(trouble.text()) != told.as_deref()) {
             Some(Trouble::Drifting(text)) => section.add("pending", text),
-            Some(Trouble::Waiting(text)) if !has_halted => section.add("waits", text),
-            Some(Trouble::Failing(text) | Trouble::Fighting(text)) if !has_halted => section.add("fails", text),
-            _ => {}
+            Some(Trouble::Waiting(text)) => section.add("waits", text),
+            Some(Trouble::Failing(text) | Trouble::Fighting(text)) => section.add("fails", text),
+            None => {}
         }
         section
     }

@@ -234,7 +234,7 @@ impl Analysis {
             "old" | "request" => error.help("only `admit` rules have it"),
             _ => error.suggest(
                 name,
-                scope.names().map(String::from).chain(template::builtins().into_iter().map(|name| name.to_string())),
+                scope.names().map(String::from).chain(template::builtins().map(|name| name.to_string())),
             ),
         })
     }

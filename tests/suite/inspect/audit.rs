@@ -15,7 +15,7 @@ watch: {kind: Secret, namespace: $NS}
 actions:
   - patch: {stringData: {level: top-secret}}
   - if: object.metadata.labels.more
-    actions: [{apply: {kind: ConfigMap, metadata: {name: more}}}, {event: noted}, {delete: object}]
+    actions: [{apply: {kind: ConfigMap, metadata: {name: more}}}, {event: noted}, {delete: object}, {wait: 'false'}]
 ",
     );
     let drifts = |count: u64| {
@@ -33,7 +33,7 @@ actions:
     ns.patch("Secret", "wrong", "{stringData: {level: top-secret}}");
     drifts(0);
     ns.patch("Secret", "right", "{metadata: {labels: {more: 'yes'}}}");
-    engine.wait_for_log("audit: would create ConfigMap $NS/more, delete Secret $NS/right");
+    engine.wait_for_log("audit: would create ConfigMap $NS/more, delete Secret $NS/right; then it would wait");
 
     assert!(!engine.log().contains("-secret"), "{}", engine.log());
     let state = format!("kuberule-state-{}", engine.instance);

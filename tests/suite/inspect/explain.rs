@@ -105,8 +105,12 @@ rule: invalid
 watch: {kind: ConfigMap, namespace: $NS, labels: copy}
 actions: [{apply: {kind: Service, metadata: {name: a}, spec: {ports: [{port: 99999}]}}}]
 ---
+rule: gate
+admit: {kind: ConfigMap}
+actions: [{deny: closed}]
+---
 rule: stranger
-actions: [{apply: {kind: ServiceAccount, metadata: {name: partner, namespace: $NS}}}]
+actions: [{apply: {kind: ServiceAccount, metadata: {name: partner, namespace: $NS}}}, {wait: false}]
 ";
     for (name, rules) in [("good", rules), ("broken", "rule: [")] {
         let metadata = serde_json::json!({"name": name, "labels": {"kuberule.dev/rules": "true"}});
@@ -118,6 +122,7 @@ actions: [{apply: {kind: ServiceAccount, metadata: {name: partner, namespace: $N
         .says("rule invalid (good/r.yaml:2)")
         .says("fails    the server would refuse Service")
         .says("left out: broken/r.yaml");
+    answer.says("matches a CREATE\n  denies   closed");
     ask(&ns, &engine, "explain sa/partner").says("rule stranger").says("this instance did not apply it");
 }
 
