@@ -1,6 +1,10 @@
 //! Follows the bundles in files and in ConfigMaps, and hands the controller each new rule set.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+};
 
 use serde_json::Value;
 use tokio::sync::watch;
@@ -10,6 +14,7 @@ use super::{
     bundles::Bundles,
     config_maps::{self, ConfigMapOptions},
     loads::{Edition, Load, Loads},
+    state,
 };
 use crate::{
     diagnostic::Diagnostic,
@@ -67,13 +72,21 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
     pub async fn run(mut self, controller: &Controller, mut changes: Changes) {
         let (accounts, timeout) = (&controller.remote.accounts, controller.options.watch_timeout);
         let (copy, mut seen) = watch::channel((!self.options.configmaps).then(BTreeMap::new));
-        let source =
-            self.options.configmaps.then(|| config_maps::source(accounts.own(), accounts.namespace(), timeout));
-        let mirror = futures::future::OptionFuture::from(source.map(|source| source.mirror(copy)));
+        let (is_mirrored, earlier) = (self.options.configmaps, OnceCell::new());
+        let mirror = async {
+            if is_mirrored {
+                let loads = state::loads(&state::read(controller).await);
+                earlier.get_or_init(|| loads);
+                config_maps::source(accounts.own(), accounts.namespace(), timeout).mirror(copy).await;
+            }
+        };
         let follow = async {
             let mut was_whole = None;
             loop {
                 let config_maps = seen.borrow_and_update().clone();
+                if let (Some(all), Some(earlier), false) = (&config_maps, earlier.get(), was_whole == Some(true)) {
+                    self.seat_incumbents(all, earlier, controller);
+                }
                 let is_any_gone = config_maps.as_ref().is_some_and(|all| self.read_config_maps(all, controller));
                 let is_whole = config_maps.is_some();
                 if is_any_gone || !self.offered.is_empty() || was_whole != Some(is_whole) {
@@ -96,6 +109,17 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
         for path in self.paths.clone() {
             self.offer(path.display().to_string(), Offer { bundle: load::bundle(&path), config_map: None });
         }
+    }
+
+    /// Loads first the bundles that ran before a restart. Otherwise one that was refused for repeating a rule's name
+    /// could now win that name, and take back the other's work.
+    fn seat_incumbents(&mut self, all: &BTreeMap<Name, Value>, earlier: &Loads, controller: &Controller) {
+        let accepted = earlier.values().filter(|load| load.error.is_none()).filter_map(|load| load.config_map.as_ref());
+        let accepted: HashSet<&str> = accepted.map(|edition| edition.name.as_str()).collect();
+        let mut incumbents = all.clone();
+        incumbents.retain(|name, _| accepted.contains(name.name()));
+        self.read_config_maps(&incumbents, controller);
+        self.bundles.settle();
     }
 
     /// Returns whether a bundle has gone.

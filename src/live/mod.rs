@@ -151,7 +151,7 @@ impl Controller {
         let mut rules = self.rules.subscribe();
         rules.mark_changed();
         let mut helpers = JoinSet::new();
-        helpers.spawn(state::run(self.clone(), inventory, self.options.watch_timeout));
+        helpers.spawn(state::run(self.clone(), inventory));
         helpers.spawn(kinds::run(self.clone(), rules, told));
 
         let (mut sources, mut passes, mut leadership) =

@@ -75,11 +75,28 @@ struct Keeper {
     status_revision: Option<u64>,
 }
 
-pub async fn run(controller: Controller, told: watch::Sender<Option<Inventory>>, timeout: Duration) {
+fn source(controller: &Controller) -> (Name, Source) {
     let name = name(controller.remote.accounts.namespace(), &controller.engine.settings().instance);
     let (client, scope) = (controller.remote.accounts.own(), Query::default().narrowed_to(&name));
+    (
+        name,
+        Source { client, kind: kind().into(), scope, metadata_only: false, timeout: controller.options.watch_timeout },
+    )
+}
+
+/// Null if it does not exist. It waits out errors, which [`run`] meets and reports too.
+pub(super) async fn read(controller: &Controller) -> Value {
+    loop {
+        match source(controller).1.snapshot().await {
+            Ok(mut found) => return found.pop().unwrap_or_default(),
+            Err(_) => tokio::time::sleep(RETRY).await,
+        }
+    }
+}
+
+pub async fn run(controller: Controller, told: watch::Sender<Option<Inventory>>) {
+    let (name, source) = source(&controller);
     let (copy, seen) = watch::channel(None);
-    let source = Source { client, kind: kind().into(), scope, metadata_only: false, timeout };
     let keeper =
         Keeper { controller, name, object: Value::Null, told, status_written: Instant::now(), status_revision: None };
     tokio::join!(source.mirror(copy), keeper.keep(seen));

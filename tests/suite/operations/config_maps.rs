@@ -93,6 +93,8 @@ fn a_mistyped_key_or_a_taken_name_is_refused_and_a_deleted_bundle_leaves_its_wor
 
     set_bundle(&home, "late", json!({"rules.yaml": constant("made", "b")}));
     wait_for_status(&home, &["configmap/late was refused", "already a rule `made`, at owner/rules.yaml:1"]);
+    engine.restart();
+    engine.wait_for_log("already a rule `made`, at owner/rules.yaml:1");
     home.delete("ConfigMap", "late");
     set_bundle(&home, "owner", json!({"rules": constant("made", "c")}));
     wait_for_status(&home, &["configmap/owner was refused", "must end in .yaml"]);

@@ -88,6 +88,10 @@ actions:
     set_source(&home, "late", "first");
     wait_for_copy(&home, "late", "first");
     assert_eq!(server.asked().len(), 2);
+
+    engine.process().terminate();
+    engine.wait_for_log("stopping");
+    assert_eq!(engine.stop().code(), Some(130), "a second signal does not wait for the calls");
 }
 
 #[test]
