@@ -53,6 +53,7 @@ impl Memo {
     }
 
     /// Takes on the new subscriptions, and returns those that have ended.
+    #[expect(clippy::mutable_key_type, reason = "a feed is hashed by its settings, which never change")]
     pub fn resubscribe(&mut self, new: HashSet<Subscription>) -> Vec<Subscription> {
         let ended = self.subscriptions.drain(..).filter(|old| !new.contains(old)).collect();
         self.subscriptions = new.into_iter().collect();

@@ -110,6 +110,11 @@ fn a_kubeconfig_reaches_a_real_cluster_and_a_failed_listing_is_never_empty() {
     assert_eq!(names(listed.as_array().unwrap()), [namespace.expand("$NS/a"), namespace.expand("$NS/b")]);
     assert_eq!(lookup("kind: Namespace, name: $NS").until(|_| true).value["kind"], "Namespace");
     assert_eq!(lookup("kind: ConfigMap, namespace: $NS, name: absent").until(|_| true).value, json!(null));
+    (0..501).for_each(|at| {
+        drop(namespace.create(json!({"kind": "ServiceAccount", "metadata": {"name": format!("a{at}")}})))
+    });
+    let two_pages = lookup("kind: ServiceAccount, namespace: $NS").until(|_| true).value;
+    assert_eq!(two_pages.as_array().unwrap().len(), 501);
     lookup("kind: Lease").until_error("the cluster has no kind Lease in v1");
 
     rig.secret.set(&[("kubeconfig", "users: [{name: u, user: {exec: {command: unused}}}]")]);

@@ -21,5 +21,6 @@ fn every_example_in_the_manual_loads() {
     bundles.push(bundle(&format!("{collections}---\n{rule}{call}")));
     let rules = RuleSet::compile(&bundles, &json!({})).unwrap();
     let facts = node(steps).items().into_iter().filter(|step| step.get("calls").is_none());
-    assert_eq!(facts.map(|fact| Fact::read(&fact, &rules).unwrap()).count(), 7);
+    let facts: Result<Vec<_>, _> = facts.map(|fact| Fact::read(&fact, &rules)).collect();
+    assert_eq!(facts.unwrap().len(), 7);
 }

@@ -69,7 +69,7 @@ fn racing_claims_get_keys_that_unwrap_and_are_never_changed_pruned_or_logged() {
     let (ns, api) = site("keys");
     let class = create_class(&ns, json!({}));
     let mut engine = serve(&ns, &api);
-    assert_eq!(ns.list("Secret", KEYS), [json!(0); 0], "dry runs made keys");
+    assert_eq!(ns.list("Secret", KEYS), Vec::<Value>::new(), "dry runs made keys");
 
     let names = ["a", "b", "c", "d", "e", &"long".repeat(20)].map(str::to_owned);
     let claims = std::thread::scope(|scope| {
@@ -125,5 +125,5 @@ fn a_claim_is_refused_whenever_it_cannot_get_its_key() {
 
     engine.kill();
     assert!(refusal().contains("failed calling webhook"));
-    assert_eq!(ns.list("Secret", KEYS), [json!(0); 0]);
+    assert_eq!(ns.list("Secret", KEYS), Vec::<Value>::new());
 }
