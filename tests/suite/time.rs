@@ -1,4 +1,4 @@
-//! Time and finalizers. The scenarios in `tests/time` use the virtual clock; the tests of `run` here use the real one.
+//! Time and finalizers, where the scenarios in `tests/scenarios/time` cannot reach: counts, and the real clock.
 
 use std::time::Duration;
 
@@ -6,13 +6,7 @@ use jiff::Timestamp;
 use kuberule::{load::Bundle, memory::Simulation, rule::RuleSet};
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, Engine, eventually, eventually_eq, kuberule, run};
-
-#[test]
-fn the_scenarios_pass() {
-    let output = run(kuberule().args(["test", "tests/time"]), "");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
-}
+use crate::support::{ControlPlane, Engine, eventually, eventually_eq};
 
 #[test]
 fn pending_deadlines_cause_no_evaluation_and_each_causes_one_on_time() {
