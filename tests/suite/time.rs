@@ -1,4 +1,4 @@
-//! Time and finalizers, where the scenarios in `tests/scenarios/time` cannot reach: counts, and the real clock.
+//! Time and finalizers, where the scenarios in `tests/time` cannot reach: counts, and the real clock.
 
 use std::time::Duration;
 
