@@ -4,12 +4,14 @@
 //! its figures mean nothing. Linux only, since CPU and memory are read from `/proc`.
 
 mod admission;
+mod churn;
 mod deadlines;
 mod endpoints;
 mod measure;
 mod namespaces;
 mod offline;
 mod pods;
+mod scale;
 #[path = "../tests/suite/support/mod.rs"]
 mod support;
 mod volumes;
@@ -26,16 +28,22 @@ const WORKLOADS: &[Workload] = &[
     ("pods", pods::run),
     ("poll", endpoints::poll),
     ("probes", endpoints::probes),
+    ("scale", scale::run),
     ("volumes", volumes::run),
+    ("churn", churn::run),
 ];
+
+/// It takes twenty minutes, so it runs only when named.
+const ON_REQUEST: &str = "churn";
 
 fn main() {
     let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
     let scale = Scale { is_quick: flags.iter().any(|flag| flag == "--quick") };
     let known: Vec<&str> = WORKLOADS.iter().map(|(name, _)| *name).collect();
     assert!(names.iter().all(|name| known.contains(&name.as_str())), "the workloads are {}", known.join(", "));
-    for (name, run) in
-        WORKLOADS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|wanted| wanted == name))
+    for (name, run) in WORKLOADS
+        .iter()
+        .filter(|(name, _)| (names.is_empty() && *name != ON_REQUEST) || names.iter().any(|wanted| wanted == name))
     {
         println!("\n## {name}");
         run(scale);

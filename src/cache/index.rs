@@ -38,6 +38,11 @@ struct Index {
 }
 
 impl Index {
+    fn readers_at<'a>(&'a self, anchor: &Anchor, object: &'a Stored) -> impl Iterator<Item = &'a Holder> + use<'a> {
+        let queries = self.readers.get(anchor).into_iter().flatten();
+        queries.filter(|(query, _)| query.matches_metadata(object)).flat_map(|(_, holders)| holders)
+    }
+
     /// Several where a field path passes through a list, and none where a label is missing.
     fn anchors(&self, object: &Stored, value: &impl std::ops::Deref<Target = serde_json::Value>) -> Vec<Anchor> {
         self.terms.iter().fold(vec![Anchor::new()], |anchors, term| {
@@ -94,16 +99,26 @@ impl Indexes {
         shared
     }
 
+    /// An index goes with its last reader, since templates can make new label keys without end.
     pub fn unsubscribe(&mut self, query: &Query, holder: &Holder) {
         let (terms, anchor) = equalities(query);
-        let readers = &mut self.with_terms(terms).readers;
+        let Some(at) = self.0.iter().position(|index| index.terms == terms) else { return };
+        let readers = &mut self.0[at].readers;
         let Some(queries) = readers.get_mut(&anchor) else { return };
         if queries.get_mut(query).is_some_and(|holders| holders.remove(holder) && holders.is_empty()) {
             queries.remove(query);
         }
-        if queries.is_empty() {
-            readers.remove(&anchor);
+        if queries.is_empty() && readers.remove(&anchor).is_some() && readers.is_empty() {
+            self.0.swap_remove(at);
         }
+    }
+
+    /// Those who read a query that an object matches.
+    pub fn readers_of<'a>(&'a self, object: &'a Stored) -> impl Iterator<Item = &'a Holder> {
+        let value = LazyCell::new(|| object.value());
+        self.0.iter().flat_map(move |index| {
+            index.anchors(object, &value).into_iter().flat_map(move |anchor| index.readers_at(&anchor, object))
+        })
     }
 
     /// Adds or removes an object, and collects those who read a query that it matches.
@@ -111,13 +126,7 @@ impl Indexes {
         let value = LazyCell::new(|| object.value());
         for index in &mut self.0 {
             for anchor in index.anchors(object, &value) {
-                let queries = index.readers.get(&anchor).into_iter().flatten();
-                readers.extend(
-                    queries
-                        .filter(|(query, _)| query.matches_metadata(object))
-                        .flat_map(|(_, holders)| holders)
-                        .cloned(),
-                );
+                readers.extend(index.readers_at(&anchor, object).cloned());
                 let Some(objects) = &mut index.objects else { continue };
                 if is_present {
                     objects.entry(anchor).or_default().insert(object.name.clone());

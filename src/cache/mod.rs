@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+pub use index::Indexes;
 pub use table::{Change, Readiness, Table, Watch, WatchState};
 
 use crate::{

@@ -247,7 +247,7 @@ impl Engine {
 
     /// Whether some rule cannot write until the inventory has been stored.
     pub fn awaits_inventory(&self) -> bool {
-        self.state.lock().lanes.values().any(|lane| !lane.is_recorded)
+        self.state.lock().awaits_inventory
     }
 
     pub fn inventory_to_store(&self) -> Option<Inventory> {
@@ -276,7 +276,7 @@ impl Engine {
     /// When there will be work even if nothing changes.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let state = self.state.lock();
-        state.lanes.values().filter_map(|lane| lane.next_scheduled).chain(state.queue.next_timer()).min()
+        state.next_scheduled.into_iter().chain(state.queue.next_timer()).min()
     }
 
     /// Whether every watch has synced or failed, and no pass runs or waits to.

@@ -169,6 +169,10 @@ impl Queue {
         }
     }
 
+    pub fn timers(&self) -> usize {
+        self.timers.len()
+    }
+
     pub fn next_timer(&self) -> Option<Timestamp> {
         self.timers.first().map(|(time, _)| *time)
     }

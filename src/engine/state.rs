@@ -1,7 +1,7 @@
 //! All that the engine knows, and who must run again when it changes.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -17,10 +17,10 @@ use super::{
     watches::kind_of,
 };
 use crate::{
-    cache::{Cache, Change, Table, TableId, WatchState},
+    cache::{Cache, Change, Indexes, Table, TableId, WatchState},
     diagnostic::Diagnostic,
     endpoint::{Collection, Feed},
-    object::{Holder, KindRef, Name, Projection, Query},
+    object::{Holder, KindRef, Name, Projection, Query, Stored},
     rule::{Rule, RuleSet},
     schema::{Catalog, Kind, ResolveError},
     units::labels::Selector,
@@ -41,8 +41,12 @@ pub struct State {
     /// What the current rules need to have in it.
     pub declared: Inventory,
     pub cache: Cache,
-    /// For each table, the rules that watch it: name, kind and scopes.
-    pub triggers: HashMap<TableId, Vec<Trigger>>,
+    /// For each table, the rules that watch it, as readers of their selectors.
+    pub triggers: HashMap<TableId, Indexes>,
+    /// The earliest time of any rule's schedule.
+    pub next_scheduled: Option<Timestamp>,
+    /// Some rule cannot write until the inventory has been stored.
+    pub awaits_inventory: bool,
     pub feeds: HashMap<Feed, FeedState>,
     pub queue: Queue,
     pub memos: HashMap<Holder, Memo>,
@@ -61,8 +65,6 @@ pub struct State {
     pub revision: u64,
 }
 
-pub type Trigger = (Arc<str>, Arc<str>, Vec<Query>);
-
 /// One rule's part of the state.
 pub struct Lane {
     pub rule: Arc<Rule>,
@@ -71,6 +73,8 @@ pub struct Lane {
     pub scopes: Vec<(TableId, Query)>,
     /// The fields that it reads of each table.
     pub reads: HashMap<TableId, Projection>,
+    /// The scopes of its `watch`.
+    pub watched: Vec<(TableId, Query)>,
     pub declared: Inventory,
     pub missing_kind: Option<ResolveError>,
     /// None of its watches is still making its first listing.
@@ -102,6 +106,7 @@ impl Lane {
             scopes: Vec::new(),
             reads: HashMap::new(),
             declared: Inventory::new(),
+            watched: Vec::new(),
             missing_kind: None,
             is_synced: false,
             is_recorded: false,
@@ -136,6 +141,8 @@ impl State {
             declared: Inventory::new(),
             cache: Cache::default(),
             triggers: HashMap::new(),
+            next_scheduled: None,
+            awaits_inventory: false,
             feeds: HashMap::new(),
             queue: Queue::default(),
             memos: HashMap::new(),
@@ -182,6 +189,7 @@ impl State {
             .map(|((name, kind), collection)| (name, (kind, collection.clone())))
             .collect();
         (self.rules, self.has_rules) = (rules, true);
+        self.next_scheduled = self.lanes.values().filter_map(|lane| lane.next_scheduled).min();
         self.gone.retain(|rule| !self.lanes.contains_key(rule));
         self.plan_watches();
 
@@ -193,14 +201,10 @@ impl State {
     /// Wakes every holder that these rules have or could have.
     pub fn wake_rules(&mut self, rules: &HashSet<Arc<str>>) {
         let mut holders: Vec<Holder> = Vec::new();
-        for (table, triggers) in &self.triggers {
-            for (rule, kind, scopes) in triggers.iter().filter(|(rule, ..)| rules.contains(rule)) {
-                let objects = self.cache.tables.get(table).into_iter().flat_map(|table| table.objects());
-                let matching = objects.filter(|object| scopes.iter().any(|scope| scope.matches_metadata(object)));
-                holders.extend(
-                    matching
-                        .map(|object| Holder { rule: rule.clone(), object: Some((kind.clone(), object.name.clone())) }),
-                );
+        let watched = rules.iter().filter_map(|rule| self.lanes.get(rule)).flat_map(|lane| &lane.watched);
+        for table in watched.map(|(table, _)| *table).collect::<BTreeSet<_>>() {
+            for object in self.cache.tables.get(&table).into_iter().flat_map(Table::objects) {
+                holders.extend(self.watchers(table, object).filter(|holder| rules.contains(&holder.rule)));
             }
         }
         for rule in rules {
@@ -232,19 +236,23 @@ impl State {
         self.wake_for(table, change, Cause::BROAD);
     }
 
+    /// A holder for each rule whose `watch` selects an object.
+    fn watchers<'a>(&'a self, table: TableId, object: &'a Stored) -> impl Iterator<Item = Holder> {
+        let watchers = self.triggers.get(&table).into_iter().flat_map(|triggers| triggers.readers_of(object));
+        watchers.map(|Holder { rule, object: watched }| Holder {
+            rule: rule.clone(),
+            object: watched.as_ref().map(|(kind, _)| (kind.clone(), object.name.clone())),
+        })
+    }
+
     fn wake_for(&mut self, table: TableId, change: &Change, cause: Cause) {
         self.cache.note(table, change);
         self.revision += 1;
-        let matches = |scopes: &[Query]| {
-            change.versions().any(|object| scopes.iter().any(|scope| scope.matches_metadata(object)))
-        };
+        let watchers: Vec<Holder> = change.versions().flat_map(|object| self.watchers(table, object)).collect();
         let mut relevance =
             Relevance::new(table, self.cache.tables.get(&table).map(|table| &*table.projection), change);
         let mut concerns = |rule: &Arc<str>| relevance.concerns(self.lanes.get(rule));
-        let triggers = self.triggers.get(&table).into_iter().flatten();
-        for (rule, kind, _) in triggers.filter(|(rule, _, scopes)| matches(scopes) && concerns(rule)) {
-            self.queue.wake(&Holder { rule: rule.clone(), object: Some((kind.clone(), change.name().clone())) }, cause);
-        }
+        watchers.iter().filter(|holder| concerns(&holder.rule)).for_each(|holder| self.queue.wake(holder, cause));
         change.versions().flat_map(|object| &object.holders).for_each(|holder| self.queue.wake(holder, cause));
         let readers: Vec<Holder> = change.readers.iter().filter(|reader| concerns(&reader.rule)).cloned().collect();
         self.wake_readers(&readers, cause);
@@ -279,6 +287,9 @@ impl State {
     }
 
     pub fn fire_schedules(&mut self, now: Timestamp) {
+        if self.next_scheduled.is_none_or(|time| time > now) {
+            return;
+        }
         for lane in self.lanes.values_mut().filter(|lane| lane.next_scheduled.is_some_and(|time| time <= now)) {
             // A time that passed while this replica stood by, or slept, was missed.
             let is_missed = lane.next_scheduled.is_some_and(|time| now.duration_since(time).as_secs() >= 60);
@@ -288,6 +299,7 @@ impl State {
                 self.queue.wake(holder, Cause::default());
             }
         }
+        self.next_scheduled = self.lanes.values().filter_map(|lane| lane.next_scheduled).min();
     }
 
     pub fn is_idle(&self) -> bool {

@@ -82,6 +82,7 @@ pub struct Status {
     pub cached_bytes: usize,
     pub watches: usize,
     pub feeds: usize,
+    pub timers: usize,
 }
 
 impl State {
@@ -121,6 +122,7 @@ impl State {
             cached_bytes: objects().map(|object| object.size()).sum(),
             watches: self.cache.tables.values().map(|table| table.watches.len()).sum(),
             feeds: self.feeds.len(),
+            timers: self.queue.timers(),
         }
     }
 }

@@ -107,13 +107,10 @@ impl Turn {
         };
         let kind = self.kind(kind)?;
         let state = &mut *self.engine.state.lock();
-        let triggers = state.cache.find_table(self.account.as_deref(), &kind).and_then(|id| state.triggers.get(&id));
-        let scopes = triggers
-            .into_iter()
-            .flatten()
-            .filter(|(watcher, ..)| *watcher == rule.name)
-            .flat_map(|(.., scopes)| scopes);
-        let Some(scope) = scopes.into_iter().find(|scope| scope.allows_name(name)).cloned() else {
+        let table = state.cache.find_table(self.account.as_deref(), &kind);
+        let mut watched = state.lanes.get(&rule.name).into_iter().flat_map(|lane| &lane.watched);
+        let Some((_, scope)) = watched.find(|(id, scope)| Some(*id) == table && scope.allows_name(name)).cloned()
+        else {
             return Ok(Subject::Missing(Some(kind)));
         };
         let id = self.ready_table(state, &kind, &scope)?;

@@ -9,7 +9,7 @@ use super::{Cause, Trouble, state::State};
 use crate::{
     cache::{Readiness, TableId, Watch, WatchId, WatchState},
     endpoint::{Collection, Feed},
-    object::{KindRef, Projection, Query},
+    object::{Holder, KindRef, Name, Projection, Query},
     rule::{self, Access},
     schema::{Kind, ResolveError, Schema},
 };
@@ -39,6 +39,25 @@ struct Demand {
     scopes: BTreeSet<Query>,
     projection: Projection,
     has_marks: bool,
+}
+
+impl Demand {
+    /// Past this many selectors in one place, one wider watch costs the API server and the engine less.
+    const CROWD: usize = 16;
+
+    /// Named objects keep their own watches, since rights can be granted by name.
+    fn join_crowds(&mut self) {
+        let mut places = BTreeMap::<_, Vec<&Query>>::new();
+        self.scopes
+            .iter()
+            .filter(|scope| scope.name.is_none())
+            .for_each(|scope| places.entry(&scope.namespace).or_default().push(scope));
+        let crowds = places.into_values().filter(|scopes| scopes.len() > Self::CROWD);
+        for joined in crowds.filter_map(|scopes| scopes.into_iter().cloned().reduce(Query::or)).collect::<Vec<_>>() {
+            self.scopes.retain(|scope| scope.name.is_some() || scope.namespace != joined.namespace);
+            self.scopes.insert(joined);
+        }
+    }
 }
 
 /// A collection, as a kind.
@@ -71,6 +90,7 @@ impl State {
             let rule = lane.rule.clone();
             (lane.scopes, lane.missing_kind, lane.declared) = (Vec::new(), None, self.declared_by(&rule));
             lane.reads.clear();
+            lane.watched.clear();
             for need in
                 rule.needs.iter().filter(|need| need.access.is_marking() || matches!(need.access, Access::Read(_)))
             {
@@ -110,12 +130,13 @@ impl State {
                 rule.watch().into_iter().flat_map(|watch| watch.kinds.iter().map(move |kind| (watch, kind)))
             {
                 let Ok(kind) = self.resolve(kind) else { continue };
-                let triggers = self.triggers.entry(self.cache.table_for(rule.account.as_ref(), &kind)).or_default();
-                triggers.push((
-                    rule.name.clone(),
-                    kind.kind.as_str().into(),
-                    watch.scopes(None).iter().map(|scope| scope.served(&kind)).collect(),
-                ));
+                let table = self.cache.table_for(rule.account.as_ref(), &kind);
+                let watcher =
+                    Holder { rule: rule.name.clone(), object: Some((kind.kind.as_str().into(), Name::new("", ""))) };
+                for scope in watch.scopes(None).iter().map(|scope| scope.served(&kind)) {
+                    self.triggers.entry(table).or_default().subscribe(&scope, &watcher);
+                    lane.watched.push((table, scope));
+                }
             }
         }
         self.declared = lanes.values().flat_map(|lane| lane.declared.iter().cloned()).collect();
@@ -140,6 +161,7 @@ impl State {
         let (served, collection) =
             (self.resolve(&name).ok(), self.collections.get(&name).map(|(_, collection)| collection.clone()));
         let Some(table) = self.cache.tables.get_mut(&id) else { return };
+        demand.join_crowds();
         if !self.settings.trim || collection.is_some() {
             demand.projection = Projection::Whole;
         }
@@ -222,6 +244,7 @@ impl State {
             }
             lane.obstacle = obstacle;
         }
+        self.awaits_inventory = self.lanes.values().any(|lane| !lane.is_recorded);
         for holder in std::mem::take(&mut self.parked) {
             self.queue.wake(&holder, Cause::BROAD);
         }

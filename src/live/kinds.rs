@@ -1,6 +1,9 @@
 //! Hands rules and the inventory to the engine, each only once the schemas of its kinds are known.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
 use tokio::sync::watch;
 
@@ -10,6 +13,7 @@ use crate::{
     object::KindRef,
     process::root_cause,
     rule::RuleSet,
+    schema::{Catalog, Kind},
 };
 
 const WHILE_WAITING: Duration = Duration::from_secs(2);
@@ -18,6 +22,25 @@ const WHILE_LACKING: Duration = Duration::from_secs(15);
 /// CRDs can be upgraded in place.
 const OTHERWISE: Duration = Duration::from_secs(60);
 
+/// An API server that has just started can leave out CRDs, so a kind in use is gone only once it stays away.
+fn keep_vanished(
+    catalog: &mut Catalog,
+    earlier: &Catalog,
+    used: &BTreeSet<KindRef>,
+    vanished: &mut BTreeMap<KindRef, Instant>,
+) {
+    const DOUBT: Duration = Duration::from_secs(10);
+    let since = std::mem::take(vanished);
+    for name in used {
+        let find = |catalog: &Catalog| catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
+        let since = since.get(name).copied().unwrap_or_else(Instant::now);
+        if let Some(kind) = find(earlier).filter(|_| find(catalog).is_none() && since.elapsed() < DOUBT) {
+            catalog.add(Kind::clone(&kind));
+            vanished.insert(name.clone(), since);
+        }
+    }
+}
+
 pub async fn run(
     controller: Controller,
     mut rules: watch::Receiver<Option<RuleSet>>,
@@ -25,7 +48,7 @@ pub async fn run(
 ) {
     let Controller { engine, discovery, signals, .. } = &controller;
     let (mut described, mut is_due, mut last_error) = (BTreeSet::new(), true, String::new());
-    let mut pending_rules = None;
+    let (mut pending_rules, mut vanished) = (None, BTreeMap::new());
     loop {
         if rules.has_changed().unwrap_or_default() {
             pending_rules.clone_from(&rules.borrow_and_update());
@@ -43,7 +66,8 @@ pub async fn run(
             let names: Vec<_> = wanted.iter().map(|name| (name.kind.clone(), name.api_version.clone())).collect();
             let refreshed = discovery.lock().await.refresh(&names).await;
             match refreshed {
-                Ok(catalog) => {
+                Ok(mut catalog) => {
+                    keep_vanished(&mut catalog, &engine.catalog().unwrap_or_default(), &described, &mut vanished);
                     engine.set_catalog(catalog);
                     (described, is_known) = (wanted.iter().filter_map(resolve).collect(), true);
                 }
@@ -67,7 +91,7 @@ pub async fn run(
         let missing: Vec<_> = running.kinds().into_iter().filter(|name| resolve(name).is_none()).collect();
         let is_awaited = |name: &KindRef| !running.rules().all(|rule| rule.can_lack(name));
         let pause = match () {
-            () if !is_known || missing.iter().any(is_awaited) => WHILE_WAITING,
+            () if !is_known || !vanished.is_empty() || missing.iter().any(is_awaited) => WHILE_WAITING,
             () if !missing.is_empty() => WHILE_LACKING,
             () => OTHERWISE,
         };

@@ -97,6 +97,8 @@ impl Collector for Metrics {
             ("cache_bytes", "Size of the objects in the cache.", status.cached_bytes),
             ("watches", "Watches and polled collections.", status.watches),
             ("feeds", "Probes and remote lookups being repeated.", status.feeds),
+            ("timers", "Pending deadlines and retries.", status.timers),
+            ("tasks", "Asynchronous tasks.", tokio::runtime::Handle::current().metrics().num_alive_tasks()),
         ]
         .into_iter()
         .try_for_each(|(name, help, value)| gauge(out, name, help, [(Vec::new(), value)]))

@@ -116,6 +116,19 @@ impl Query {
             && self.fields.iter().all(|(path, value)| other.fields.get(path) == Some(value))
     }
 
+    /// A query that covers both, with the conditions that they share.
+    pub fn or(mut self, other: Self) -> Self {
+        let equalities = self.labels.equalities().map(|(key, value)| format!("{key}={value}"));
+        let conditions = equalities.chain(self.labels.keys().map(String::from)).filter_map(|text| text.parse().ok());
+        let shared = conditions.filter(|condition| self.labels.implies(condition) && other.labels.implies(condition));
+        self.labels =
+            shared.fold(Selector::default(), |all, next| if all.implies(&next) { all } else { all.and(next) });
+        self.namespace.take_if(|namespace| Some(&*namespace) != other.namespace.as_ref());
+        self.name.take_if(|name| Some(&*name) != other.name.as_ref());
+        self.fields.retain(|path, value| other.fields.get(path) == Some(value));
+        self
+    }
+
     /// The part of this query that the API server can apply to a watch of `kind`.
     pub fn served(&self, kind: &Kind) -> Self {
         let mut served = self.clone();

@@ -246,6 +246,9 @@ impl Analysis {
             if let Some(source) = found.exactly {
                 // A path into a list of objects is a method call, which may look at all of them.
                 let is_list = self.is_list(scope, &read.variable);
+                if read.path.iter().take(2).eq(["metadata", "managedFields"]) {
+                    return Err(read.site.error("rules cannot read `managedFields`, which the engine does not keep"));
+                }
                 found.read(source, Some(if is_list { &[] } else { &read.path }));
                 self.facts.paths.extend((!is_list && !read.optional).then(|| (source, read.clone())));
             }

@@ -3,6 +3,7 @@
 mod admission;
 mod cookbook;
 mod discovery;
+mod economy;
 mod engine;
 mod faults;
 mod harness;

@@ -1,7 +1,7 @@
 //! Mass removal needs consent.
 
 use super::*;
-use crate::support::{free_port, kuberule, run};
+use crate::support::{free_port, http_get, kuberule, metric, run};
 
 const COUNT: usize = 24;
 
@@ -71,11 +71,9 @@ fn a_deleted_source_is_held_back_reported_everywhere_and_can_be_confirmed() {
         || ns.list("Event", "").into_iter().filter(|event| event["reason"] == "RemovalHeldBack").collect::<Vec<_>>();
     eventually_eq(|| events().len(), 1);
     assert!(events()[0]["message"].as_str().unwrap().contains("kuberule confirm copy"));
-    let server = kube::Config::new(format!("http://{address}").parse().unwrap());
-    let metrics = crate::support::block_on(async {
-        kube::Client::try_from(server)?.request_text(http::Request::get("/metrics").body(vec![]).unwrap()).await
-    });
-    assert!(metrics.unwrap().contains(&format!(r#"kuberule_rule_objects{{rule="copy",state="held_back"}} {COUNT}"#)));
+    let held_back =
+        metric(&http_get(&address, "/metrics").1, r#"kuberule_rule_objects{rule="copy",state="held_back"}"#);
+    assert_eq!(held_back, Some(COUNT as f64));
 
     // The output of a deleted object goes even now.
     ns.delete("ConfigMap", "t0");

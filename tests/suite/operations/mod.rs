@@ -8,11 +8,7 @@ mod packaging;
 mod process;
 mod rights;
 
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    process::Output,
-};
+use std::process::Output;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -129,15 +125,11 @@ const ANY_PORT: &str = "--metrics-addr=127.0.0.1:0";
 fn http_get(engine: &Engine, path: &str) -> (u16, String) {
     let pattern = regex::Regex::new(r"serving probes and metrics\W+address\W+([\d.:]+)").unwrap();
     let address = eventually("the engine listens", || Some(pattern.captures(&engine.log())?[1].to_owned()));
-    let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.set_read_timeout(Some(crate::support::PATIENCE)).unwrap();
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    stream.read_to_string(&mut reply).unwrap();
-    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
+    crate::support::http_get(&address, path)
 }
 
 fn metric(engine: &Engine, series: &str) -> Option<f64> {
-    http_get(engine, "/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    crate::support::metric(&http_get(engine, "/metrics").1, series)
 }
 
 #[track_caller]

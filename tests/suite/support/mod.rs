@@ -21,6 +21,21 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:06x}", fastrand::u32(..1 << 24))
 }
 
+/// The status and body of a plain HTTP request to `IP:PORT`.
+pub fn http_get(address: &str, path: &str) -> (u16, String) {
+    use std::io::{Read, Write};
+    let (mut stream, mut reply) = (std::net::TcpStream::connect(address).unwrap(), String::new());
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
+/// The value of one series in a `/metrics` page.
+pub fn metric(page: &str, series: &str) -> Option<f64> {
+    page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+}
+
 /// What a condition returns: `bool`, or an `Option` whose content [`eventually`] hands on.
 pub trait Outcome {
     type Value;

@@ -1,0 +1,176 @@
+//! The engine keeps and does no more than it must, and comes to the same result for it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kuberule::{
+    engine::{Engine, Settings},
+    load::Bundle,
+    memory::Simulation,
+    rule::RuleSet,
+};
+use proptest::{collection, prelude::*, sample::select, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+fn rules(text: &str) -> RuleSet {
+    let bundle = Bundle::from_files("test", [("rules.yaml".to_owned(), text.to_owned())].into()).unwrap();
+    RuleSet::compile(&[bundle], &Value::Null).unwrap()
+}
+
+fn simulate(text: &str, objects: &[Value], trim: bool) -> Simulation {
+    let mut simulation = Simulation::new(Default::default(), Timestamp::UNIX_EPOCH);
+    simulation.engine = Engine::new(Settings { trim, ..simulation.engine.settings().clone() });
+    simulation.set_rules(rules(text));
+    objects.iter().for_each(|object| drop(simulation.insert(object.clone()).unwrap()));
+    simulation.settle();
+    simulation
+}
+
+/// Ways to read a Pod, which is `X`.
+const READS: [&str; 14] = [
+    "X",
+    "X.status.phase",
+    "X['spec']['nodeName']",
+    "X.spec.containers[0].image",
+    "X.spec.containers | map(attribute='name') | list",
+    "X.metadata.annotations['a.b/c']",
+    "X.metadata.annotations.get('note')",
+    "X.metadata.annotations | length",
+    "X.spec[X.metadata.labels.field]",
+    "X | jsonpath('$.spec.containers[*].image')",
+    "X | jsonpath('$..runAsUser')",
+    "[X] | map(attribute='spec.securityContext.runAsUser', default=-1) | list",
+    "X.spec.securityContext is defined",
+    "X is healthy",
+];
+
+/// Places where a Pod is bound to a name, with `READ` for an expression over that name.
+const PLACES: [(&str, &str); 9] = [
+    ("object", "let: {seen: \"READ\"}"),
+    ("other", "lookup: {other: {kind: Pod, name: p0}}\nlet: {seen: \"READ\"}"),
+    ("alias", "let: {alias: object, seen: \"READ\"}"),
+    ("pod", "let: {read: {args: [pod], value: \"READ\"}, seen: read(object)}"),
+    ("item", "lookup: {all: {kind: Pod}}\nlet: {seen: {each: all, value: \"READ\"}}"),
+    (
+        "item",
+        "lookup: {all: {kind: Pod, names: [p1, p0]}}\nlet: {some: {each: all, if: item}, seen: {each: some, value: \"READ\"}}",
+    ),
+    (
+        "item",
+        "lookup: {all: {kind: Pod, fields: {spec.nodeName: '{{ object.spec.nodeName }}'}}}\nlet: {seen: {each: all, first: true, value: \"READ\"}}",
+    ),
+    (
+        "item",
+        "lookup: {all: {kind: Pod, where: $.spec.securityContext.runAsUser}}\nlet: {seen: {each: all, key: item.metadata.name, value: \"READ\"}}",
+    ),
+    ("first", "lookup: {all: {kind: Pod}}\nlet: {first: 'all[0]', seen: \"READ\"}"),
+];
+
+const ACTIONS: [&str; 5] = [
+    "{patch: {metadata: {annotations: {added: x}}}}",
+    "{patch: {spec: {containers: [{name: added, image: x}], securityContext: {fsGroup: 1}}}}",
+    "{edit: {metadata: {annotations: {note: null}}, status: {reason: x}}}",
+    "{edit: [{op: copy, from: /status/phase, path: /spec/hostname}], if: object.status.phase}",
+    "{lookup: {all: {kind: Pod}}, delete: all, if: target.status.phase == 'Failed'}",
+];
+
+fn pods() -> impl Strategy<Value = Vec<Value>> {
+    let options = vec![
+        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+        json!({"status": {"phase": "Failed"}}),
+        json!({"spec": {"nodeName": "node"}, "metadata": {"labels": {"field": "nodeName"}}}),
+        json!({"spec": {"securityContext": {"runAsUser": 7}}}),
+        json!({"metadata": {"annotations": {"a.b/c": "dotted", "note": "plain"}}}),
+    ];
+    collection::vec(collection::vec(select(options), 0..4), 1..4).prop_map(|pods| {
+        let pod = |(at, parts): (usize, Vec<Value>)| {
+            let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": format!("p{at}")}, "spec": {"containers": [{"name": "app", "image": at.to_string()}]}});
+            parts.iter().for_each(|part| json_patch::merge(&mut pod, part));
+            pod
+        };
+        pods.into_iter().enumerate().map(pod).collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn trimmed_and_whole_objects_give_the_same_plans(pods in pods(), read in select(&READS[..]), (name, place) in select(&PLACES[..]), action in select(&ACTIONS[..])) {
+        // Versions differ with the number of evaluations, so a whole object is not written out.
+        let read = if read == "X" { "X | omit('metadata') if X else none" } else { read };
+        let report = "{create: {kind: ConfigMap, metadata: {name: '{{ object.metadata.name }}'}, data: {seen: '{{ [seen] | tojson }}'}}}";
+        let text = format!("rule: r\nwatch: {{kind: Pod}}\n{}\nactions: [{report}, {action}]", place.replace("READ", &read.replace('X', name)));
+        let [trimmed, whole] = [true, false].map(|trim| {
+            let simulation = simulate(&text, &pods, trim);
+            let objects: Vec<_> = simulation.memory.store.lock().objects.values().cloned().collect();
+            (objects, simulation.engine.troubles())
+        });
+        prop_assert_eq!(trimmed, whole, "{}", text);
+    }
+}
+
+#[test]
+fn managed_fields_are_never_cached_so_reading_them_is_refused() {
+    let text = "{rule: r, watch: {kind: Pod}, when: object.metadata.managedFields, actions: [{warn: managed}]}";
+    let bundle = Bundle::from_files("test", [("rules.yaml".to_owned(), text.to_owned())].into()).unwrap();
+    let errors = RuleSet::compile(&[bundle], &Value::Null).err().unwrap();
+    assert!(errors[0].to_string().contains("rules cannot read `managedFields`"), "{}", errors[0]);
+}
+
+fn evaluations(simulation: &Simulation) -> BTreeMap<String, u64> {
+    simulation
+        .engine
+        .rule_statuses()
+        .into_iter()
+        .map(|(rule, status)| (rule.to_string(), status.counters.evaluations))
+        .collect()
+}
+
+#[test]
+fn only_the_readers_of_a_changed_field_or_an_edited_rule_are_evaluated_again() {
+    let rule = |name: &str, word: &str| {
+        format!(
+            "---\n{{rule: {name}, watch: {{kind: Secret}}, lookup: {{source: {{kind: ConfigMap, name: '{{{{ object.type }}}}'}}}}, when: source.data.k == '{word}', actions: [{{warn: found}}]}}\n"
+        )
+    };
+    let secret = |at: usize| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("s{at}")}, "type": format!("c{}", at % 10)});
+    let source =
+        |data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c3"}, "data": data});
+    let mut simulation = simulate(&(rule("a", "x") + &rule("b", "x")), &(0..100).map(secret).collect::<Vec<_>>(), true);
+    let mut more_after = |change: &dyn Fn(&mut Simulation)| {
+        let before = evaluations(&simulation);
+        change(&mut simulation);
+        simulation.settle();
+        ["a", "b"].map(|rule| evaluations(&simulation)[rule] - before[rule])
+    };
+    let stored = |simulation: &mut Simulation, data: Value| {
+        let mut object = source(data);
+        object["metadata"]["uid"] = "same".into();
+        simulation.insert(object).unwrap();
+    };
+    assert_eq!(more_after(&|simulation| stored(simulation, json!({"k": "1"}))), [10, 10]);
+    assert_eq!(more_after(&|simulation| stored(simulation, json!({"k": "1", "unread": "2"}))), [0, 0]);
+    assert_eq!(more_after(&|simulation| simulation.set_rules(rules(&(rule("a", "x") + &rule("b", "y"))))), [0, 100]);
+}
+
+#[test]
+fn a_crowd_of_selectors_on_one_kind_shares_one_watch() {
+    let rule = |at: usize| {
+        format!(
+            "---\n{{rule: r{at}, watch: {{kind: Secret, labels: 'team=t{at},tier=web'}}, actions: [{{warn: found}}]}}\n"
+        )
+    };
+    let secret = |name: &str, labels: Value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name, "labels": labels}});
+    let secrets = [
+        secret("in", json!({"team": "t3", "tier": "web"})),
+        secret("no-team", json!({"tier": "web"})),
+        secret("db", json!({"team": "t3", "tier": "db"})),
+    ];
+    for (count, watches) in [(16, 16), (100, 1)] {
+        let status = simulate(&(0..count).map(rule).collect::<String>(), &secrets, true).engine.status();
+        let matched: Vec<_> =
+            status.rules.iter().filter(|(_, rule)| rule.matched > 0).map(|(name, _)| &**name).collect();
+        assert_eq!((status.watches, status.cached_objects, matched), (watches, 1, vec!["r3"]));
+    }
+}
