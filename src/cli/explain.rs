@@ -110,8 +110,7 @@ impl Explain {
         let object = self.stored(&kind, api::get(&client, &kind, &name).await?.as_ref())?;
         // With rules from files, --namespace says only where the object is.
         let home = if self.rules.paths.is_empty() { clients.namespace() } else { "" };
-        // `--namespace` may be only the object's.
-        let question = Question { kind, name, object, home: if trial.is_installed { home } else { "" } };
+        let question = Question { kind, name, object, home };
         let mut sections = inspect::explain(&trial.engine, &question)?;
         for section in &mut sections {
             let (holder, is_own) = (section.holder.clone(), section.is_about(&question.id()));

@@ -20,8 +20,6 @@ const WORKERS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 pub struct Trial {
     pub engine: Engine,
     pub changes: Changes,
-    /// Whether the instance has ever run in this namespace.
-    pub is_installed: bool,
     /// The rules that would ask for consent, and for how many objects. Their removals are among the changes.
     pub held_back: Vec<(Arc<str>, usize)>,
 }
@@ -35,7 +33,7 @@ impl Trial {
     ) -> Result<Self, Diagnostic> {
         // The engine would wait for the right to read it.
         let name = state::name(clients.namespace(), &settings.instance);
-        let stored = api::get(&clients.own(), &state::kind(), &name)
+        api::get(&clients.own(), &state::kind(), &name)
             .await
             .map_err(|error| Diagnostic::general(format!("cannot read the ConfigMap {name}: {error}")))?;
 
@@ -54,7 +52,7 @@ impl Trial {
                 .help("raise --timeout, or see what they wait for with --log-level debug")
         })?;
         let changes = std::mem::take(&mut *changes.lock());
-        Ok(Self { engine: controller.engine.clone(), changes, is_installed: stored.is_some(), held_back })
+        Ok(Self { engine: controller.engine.clone(), changes, held_back })
     }
 
     /// The server's refusal of a dry run, unless the real thing would get past it.

@@ -122,7 +122,7 @@ actions: [{apply: {kind: ServiceAccount, metadata: {name: partner, namespace: $N
         .says("rule invalid (good/r.yaml:2)")
         .says("fails    the server would refuse Service")
         .says("left out: broken/r.yaml");
-    answer.says("matches a CREATE\n  denies   closed");
+    answer.says("is left out unless the rule names it");
     ask(&ns, &engine, "explain sa/partner").says("rule stranger").says("this instance did not apply it");
 }
 
