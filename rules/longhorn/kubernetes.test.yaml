@@ -174,3 +174,18 @@ steps:
         metadata:
           labels: {recurring-job.longhorn.io/nightly: null, recurring-job-group.longhorn.io/own: null, recurring-job-group.longhorn.io/common: enabled}
       PersistentVolumeClaim/shop/data: *stripped
+---
+scenario: the upgrade checker records the versions that it hears of, until it is turned off
+covers: [L7]
+values: {upgradeChecker: {enabled: true, url: "http://127.0.0.1"}}
+steps:
+  - probe:
+      endpoint: upgrade-responder
+      status: 200
+      body: {versions: [{name: v1.6.0, tags: [latest]}, {name: v1.5.3, tags: [stable]}, {name: v1.4.4, tags: [stable]}]}
+  - probe: {endpoint: upgrade-responder, error: timed out}
+  - expect:
+      Setting/latest-longhorn-version: {value: v1.6.0}
+      Setting/stable-longhorn-versions: {value: "v1.4.4,v1.5.3"}
+  - {use: set, with: {name: upgrade-checker, value: false}}
+  - absent: Setting/latest-longhorn-version

@@ -16,12 +16,14 @@ let:
       item.status.currentState == 'stopped' and item.metadata.name not in modes
       and has_ready_disk(item.spec.nodeID, item.spec.diskID)
       and not usable | find({'spec.nodeID': item.spec.nodeID})
-  waited: elapsed(object.status.lastDegradedAt, setting('replica-replenishment-wait-interval'))
+  awaited:
+    each: worth_a_retry
+    if: not elapsed(item.spec.failedAt, setting('replica-replenishment-wait-interval'))
 actions:
   - if: is_short and reusable
     target: reusable
     edit: {spec: {failedAt: "", healthyAt: "", rebuildRetryCount: "{{ (target.spec.rebuildRetryCount or 0) + 1 }}"}}
-  - if: is_short and not reusable and (not worth_a_retry or object.status.robustness == 'degraded' and waited)
+  - if: is_short and not reusable and not awaited
     let: {count: 1}
     owned: true
     create: longhorn/replicas.yaml.j2

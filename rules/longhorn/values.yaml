@@ -5,6 +5,8 @@ values:
   drivers: [driver.longhorn.io, io.rancher.longhorn]
   # The rules of admission.yaml, which need the engine's webhook.
   admission: true
+  # Off unless asked for, since it tells a server outside the cluster which version runs here.
+  upgradeChecker: {enabled: false, url: "https://longhorn-upgrade-responder.rancher.io"}
   # What a missing Setting means. A Setting is read as the type of its default.
   settings:
     allow-volume-creation-with-degraded-availability: true
@@ -40,4 +42,5 @@ values:
     support-bundle-manager-image: longhornio/support-bundle-kit:v0.0.25
     system-managed-components-node-selector: ""
     taint-toleration: ""
+    upgrade-checker: true
     v2-data-engine: false

@@ -48,7 +48,7 @@ steps:
   - assert: "not get('PersistentVolumeClaim/shop/data') or get('PersistentVolumeClaim/shop/data').metadata.deletionTimestamp"
   - expect: {Node.longhorn.io/a: {status: {diskStatus: {disk: {storageScheduled: 0, scheduledReplica: {$exactly: {}}}}}}}
 ---
-scenario: the engine starts last and stops first
+scenario: the engine starts last and stops first, and does not wait for a drained node
 covers: [L1, L2, L3]
 steps:
   - give: {use: volume}
@@ -66,6 +66,12 @@ steps:
       Volume.longhorn.io/data: {status: {state: detaching, currentNodeID: a}}
       Engine/data-e-74a48c85: {spec: {desireState: stopped}}
   - count: {kind: Replica, matching: {spec: {desireState: running}}, is: 3}
+  - mode: {stand-in-processes: enforce}
+  # A drained node has no manager to start its replica, so the volume goes on without that one.
+  - change: {Node/b: {spec: {unschedulable: true}}}
+  - {delete: Pod/instance-manager-8250970a5de5b6115b1cab595e83bb46, gracePeriod: 0}
+  - use: ticket
+  - expect: {Volume.longhorn.io/data: {status: {state: attached, robustness: degraded}}}
 ---
 scenario: a failed replica is reused when its node returns, and the last to fail are salvaged
 covers: [L1, L2, L3]

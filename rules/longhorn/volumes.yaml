@@ -115,11 +115,14 @@ let:
       - {value: "'healthy' if in_sync | length >= wanted_replicas else 'degraded'"}
 actions:
   - target: intact
+    lookup:
+      managers: {kind: InstanceManager, fields: {spec.nodeID: "{{ target.spec.nodeID }}", status.currentState: running}}
     let:
       mode: modes[target.metadata.name]
+      cannot_start: is_down(target.spec.nodeID) or is_cordoned(target.spec.nodeID) and not managers
       lost: >-
         target.spec.desireState == 'running' and (
-        target.status.currentState == 'error' or not mode and is_down(target.spec.nodeID)
+        target.status.currentState == 'error' or not mode and cannot_start
         or engine.spec.desireState == 'running' and engine.status.currentState == 'error')
     if: mode == 'ERR' or lost
     edit: {spec: {failedAt: "{{ now(fresh=true) }}"}}

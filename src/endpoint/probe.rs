@@ -79,6 +79,7 @@ impl Streak {
 pub(super) struct ProbeTemplate {
     path: Option<PathTemplate>,
     query: Option<Tree>,
+    body: Option<Tree>,
     success_threshold: Setting<NonZeroU16>,
     failure_threshold: Setting<NonZeroU16>,
     ok: Setting<Vec<u16>>,
@@ -91,6 +92,7 @@ impl ProbeTemplate {
         Ok(Self {
             path: given(lookup, "path").map(|path| PathTemplate::compile(&path, reader)).transpose()?,
             query: reader.optional(lookup, "query")?,
+            body: reader.optional(lookup, "body")?,
             success_threshold: reader.setting(lookup, "successThreshold")?,
             failure_threshold: reader.setting(lookup, "failureThreshold")?,
             ok: reader.setting(lookup, "ok")?,
@@ -100,8 +102,10 @@ impl ProbeTemplate {
 
     pub fn render(&self, context: &Value) -> Result<Probe, Diagnostic> {
         let path = self.path.as_ref().map_or_else(|| Ok("/".into()), |path| path.render(context))?;
+        let body = self.body.as_ref().map(|body| body.render(context)).transpose()?;
+        let method = if body.is_some() { Method::POST } else { Method::GET };
         Ok(Probe {
-            request: Request::new(Method::GET, path).with_query(pairs(self.query.as_ref(), context)?),
+            request: Request { body, ..Request::new(method, path) }.with_query(pairs(self.query.as_ref(), context)?),
             success_threshold: self.success_threshold.get(context)?.map_or(1, NonZeroU16::get),
             failure_threshold: self.failure_threshold.get(context)?.map_or(3, NonZeroU16::get),
             ok: self.ok.get(context)?,

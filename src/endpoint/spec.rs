@@ -165,6 +165,8 @@ pub struct ProbeSpec {
     pub with: Option<Pairs>,
     pub path: Option<String>,
     pub query: Optional<Pairs>,
+    /// Makes it a POST of this JSON.
+    pub body: Option<Value>,
     /// The pause between rounds. Default: 10s.
     pub every: Optional<Span>,
     /// The largest share added to the pause at random. Default: 0.2.

@@ -8,6 +8,7 @@ mod engine;
 mod faults;
 mod harness;
 mod inspect;
+mod language;
 mod longhorn;
 mod operations;
 mod outside;

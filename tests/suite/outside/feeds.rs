@@ -30,6 +30,14 @@ fn a_probe_counts_streaks_on_new_connections_and_falls_silent_when_steady() {
 }
 
 #[test]
+fn a_probe_with_a_body_posts_it() {
+    let server = HttpServer::start(|asked| Answer::new(200, json!([asked.method, asked.body])));
+    let rig = Rig::new(&server, "");
+    let probe = rig.feed("{probe: api, body: {version: 2}}");
+    assert_eq!(probe.until(|_| true).value["body"], json!(["POST", {"version": 2}]));
+}
+
+#[test]
 fn throttling_neither_breaks_nor_extends_a_streak() {
     let mut statuses = [500, 429, 429, 500, 429].into_iter();
     let server = HttpServer::start(move |_| Answer::new(statuses.next().unwrap_or(429), ""));
