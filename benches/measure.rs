@@ -12,7 +12,7 @@ use futures::{StreamExt, stream};
 use kube::client::Body;
 use serde_json::Value;
 
-use crate::support::{ControlPlane, Process, block_on, control_plane::kubernetes_program, kuberule};
+use crate::support::{ControlPlane, Process, block_on, control_plane::kubernetes_program, kuberule, tool};
 
 #[derive(Clone, Copy)]
 pub struct Scale {
@@ -139,4 +139,20 @@ pub fn start_go(plane: &ControlPlane, controller: &str, flags: &[&str]) -> Proce
     let mut command = Command::new(kubernetes_program("kube-controller-manager"));
     command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=100000", "--kube-api-burst=100000"]);
     spawn(plane, command.arg(format!("--controllers={controller}")).args(flags), "go.log")
+}
+
+/// One workload of `kopf_peer.py`. kopf is installed from PyPI on first use.
+pub fn kopf(plane: &ControlPlane, workload: &str) -> impl FnOnce() -> Process + use<> {
+    let python = tool("python3", "python=3.12");
+    let installed =
+        Command::new(&python).args(["-m", "pip", "install", "--quiet", "--root-user-action=ignore", "kopf"]).status();
+    assert!(installed.unwrap().success(), "kopf installs");
+    let mut command = Command::new(python);
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/kopf_peer.py");
+    command
+        .args(["-B", "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet", script])
+        .current_dir(plane.dir());
+    command.env("WORKLOAD", workload).env("KUBECONFIG", plane.dir().join(UNAUDITED));
+    command.stderr(File::create(plane.dir().join("kopf.log")).unwrap());
+    move || Process::spawn(&mut command)
 }

@@ -17,7 +17,7 @@ use kuberule::{
 use serde_json::{Value, json};
 
 use crate::{
-    measure::{Scale, Usage, heading, quantile, row, send_all, start_go, start_kuberule, timed},
+    measure::{Scale, Usage, heading, kopf, quantile, row, send_all, start_go, start_kuberule, timed},
     support::{ControlPlane, Options, PATIENCE, Process, block_on},
 };
 
@@ -124,30 +124,32 @@ impl Stage {
 pub fn run(scale: Scale) {
     let count = scale.of(2000);
     let floor = Stage::new(count).floor();
-    let mut go = Stage::new(count).measure(scale, |stage| {
+    let go = Stage::new(count).measure(scale, |stage| {
         start_go(&stage.plane, "root-ca-certificate-publisher-controller", &["--root-ca-file=bundle.crt"])
     });
+    let python = {
+        let stage = Stage::new(count);
+        let start = kopf(&stage.plane, "namespaces");
+        stage.measure(scale, |_| start())
+    };
     let stage = Stage::new(count);
     let mut ours = stage.measure(scale, |stage| start_kuberule(&stage.plane, &stage.rules()));
     let restarted = Usage::once_quiet(&start_kuberule(&stage.plane, &stage.rules()));
     assert!(stage.appeared.try_recv().is_err(), "a restart wrote a ConfigMap again");
 
-    heading(&format!("{count} namespaces, cold start"), "bare client");
-    row("time, s", ours.seconds, floor);
-    heading(&format!("{count} namespaces"), "Go");
-    row("cold start: time, s", ours.seconds, go.seconds);
-    row("cold start: CPU, s", ours.usage.cpu_seconds, go.usage.cpu_seconds);
-    row("cold start: peak memory, MiB", ours.usage.peak_mib, go.usage.peak_mib);
-    for (what, share) in [("median", 0.5), ("p99", 0.99)] {
-        row(
-            &format!("one new namespace: {what}, ms"),
-            quantile(&mut ours.latencies, share),
-            quantile(&mut go.latencies, share),
-        );
+    heading(&format!("{count} namespaces"), "bare client");
+    row("cold start: time, s", ours.seconds, floor);
+    for (peer, mut theirs) in [("Go", go), ("kopf", python)] {
+        heading(&format!("{count} namespaces"), peer);
+        row("cold start: time, s", ours.seconds, theirs.seconds);
+        row("cold start: CPU, s", ours.usage.cpu_seconds, theirs.usage.cpu_seconds);
+        row("cold start: peak memory, MiB", ours.usage.peak_mib, theirs.usage.peak_mib);
+        for (what, share) in [("median", 0.5), ("p99", 0.99)] {
+            let [ours, theirs] = [&mut ours, &mut theirs].map(|figures| quantile(&mut figures.latencies, share));
+            row(&format!("one new namespace: {what}, ms"), ours, theirs);
+        }
+        row("idle: CPU, ms per s", ours.idle_cpu, theirs.idle_cpu);
     }
-    row("idle: CPU, ms per s", ours.idle_cpu, go.idle_cpu);
-    println!(
-        "\nA restart wrote no ConfigMap, and took {:.2} s of CPU and {:.1} MiB.",
-        restarted.cpu_seconds, restarted.peak_mib
-    );
+    let Usage { cpu_seconds, peak_mib, .. } = restarted;
+    println!("\nA restart wrote no ConfigMap, and took {cpu_seconds:.2} s of CPU and {peak_mib:.1} MiB.");
 }

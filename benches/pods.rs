@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    measure::{Scale, Usage, heading, row, send_all, start_go, start_kuberule},
-    support::{ControlPlane, Options, Process, eventually, eventually_eq},
+    measure::{Scale, Usage, heading, kopf, row, send_all, start_go, start_kuberule},
+    support::{ControlPlane, Options, Process, eventually},
 };
 
 const RULE: &str = "
@@ -50,10 +50,10 @@ fn status(at: usize, phase: &str, restarts: usize) -> (&'static str, String, Val
 }
 
 /// Its usage once it has synced, and the microseconds of CPU that each later update costs it.
-fn measure(plane: &ControlPlane, process: &Process, updates: usize, round: usize) -> (Usage, f64) {
-    let synced = Usage::once_quiet(process);
+fn measure(plane: &ControlPlane, process: Process, updates: usize, round: usize) -> (Usage, f64) {
+    let synced = Usage::once_quiet(&process);
     send_all(plane, (1..=updates).map(|at| status(at, "Running", round)));
-    (synced, (Usage::once_quiet(process).cpu_seconds - synced.cpu_seconds) / updates as f64 * 1e6)
+    (synced, (Usage::once_quiet(&process).cpu_seconds - synced.cpu_seconds) / updates as f64 * 1e6)
 }
 
 pub fn run(scale: Scale) {
@@ -66,18 +66,24 @@ pub fn run(scale: Scale) {
     eventually("the Go controller syncs", || {
         fs::read_to_string(plane.dir().join("go.log")).unwrap().lines().any(has_synced)
     });
-    let (go, go_update) = measure(&plane, &process, updates, 1);
-    drop(process);
+    let go = measure(&plane, process, updates, 1);
 
-    let process = start_kuberule(&plane, RULE);
-    let flagged = || plane.within("default").list("Pod", "failed=true").len();
-    eventually_eq(|| plane.within("default").field("Pod", "shop-0", "/metadata/labels/failed"), "true");
-    let (ours, our_update) = measure(&plane, &process, updates, 2);
-    assert_eq!(flagged(), 1);
+    let ns = plane.within("default");
+    let flagged_by = |label: &str, process: Process, round| {
+        eventually("the failed Pod is flagged", || {
+            ns.field("Pod", "shop-0", &format!("/metadata/labels/{label}")).is_string()
+        });
+        let figures = measure(&plane, process, updates, round);
+        assert_eq!(ns.list("Pod", label).len(), 1);
+        figures
+    };
+    let python = flagged_by("kopf", kopf(&plane, "pods")(), 2);
+    let (ours, our_update) = flagged_by("failed", start_kuberule(&plane, RULE), 3);
 
-    heading(&format!("{count} Pods in view"), "Go");
-    row("peak memory, MiB", ours.peak_mib, go.peak_mib);
-    row("memory once synced, MiB", ours.resident_mib, go.resident_mib);
-    row("CPU to sync, s", ours.cpu_seconds, go.cpu_seconds);
-    row("CPU for an update that calls for no action, µs", our_update, go_update);
+    for (peer, (theirs, their_update)) in [("Go", go), ("kopf", python)] {
+        heading(&format!("{count} Pods in view"), peer);
+        row("peak memory, MiB", ours.peak_mib, theirs.peak_mib);
+        row("CPU to sync, s", ours.cpu_seconds, theirs.cpu_seconds);
+        row("CPU for an update that calls for no action, µs", our_update, their_update);
+    }
 }
