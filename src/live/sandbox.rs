@@ -69,8 +69,8 @@ pub struct Made {
 
 struct Progress {
     spec: WatchSpec,
-    is_listing: bool,
-    is_failing: bool,
+    is_connecting: bool,
+    is_refused: bool,
     delivered: HashMap<Name, Version>,
 }
 
@@ -85,7 +85,7 @@ fn foreign(id: &ObjectId) -> ApiError {
 impl Progress {
     fn lags_behind(&self, made: &Made) -> bool {
         let WatchSpec { kind, scope, .. } = &self.spec;
-        if self.is_failing || (&kind.kind, &kind.group) != (&made.kind.kind, &made.kind.group) {
+        if self.is_refused || (&kind.kind, &kind.group) != (&made.kind.kind, &made.kind.group) {
             return false;
         }
         match (made.latest.as_ref().filter(|object| scope.matches_value(object)), self.delivered.get(&made.name)) {
@@ -200,9 +200,12 @@ impl Sandbox {
         let Some(progress) = watches.get_mut(&watch) else { return };
         match event {
             Event::ListingBegun => progress.delivered.clear(),
-            Event::ListingEnded(_) => (progress.is_listing, progress.is_failing) = (false, false),
             Event::Deleted(name, _) => drop(progress.delivered.remove(name)),
-            Event::Failed(error) => progress.is_failing = error.is_some(),
+            // Other errors pass, such as that of a server that is still filling its cache for a new CRD.
+            Event::Failed(error) => {
+                progress.is_connecting = error.is_some();
+                progress.is_refused = error.is_some_and(|error| (400..429).contains(&error.code));
+            }
             _ => {}
         }
     }
@@ -215,8 +218,8 @@ impl Sandbox {
                     spec.id,
                     Progress {
                         spec: spec.clone(),
-                        is_listing: spec.collection.is_none(),
-                        is_failing: false,
+                        is_connecting: spec.collection.is_none(),
+                        is_refused: false,
                         delivered: HashMap::new(),
                     },
                 );
@@ -276,8 +279,8 @@ impl Sandbox {
     }
 
     pub fn is_caught_up(&self) -> bool {
-        let is_listed = self.watches.lock().values().all(|watch| watch.is_failing || !watch.is_listing);
-        is_listed && self.undelivered().is_empty()
+        let are_open = self.watches.lock().values().all(|watch| watch.is_refused || !watch.is_connecting);
+        are_open && self.undelivered().is_empty()
     }
 
     /// A pass starts only on an up-to-date cache, so a scenario takes the same course every time.
