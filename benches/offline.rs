@@ -10,7 +10,7 @@ use crate::{
     support::{Scratch, control_plane::kubernetes_program, kuberule},
 };
 
-const SIDECAR: &str = "{spec: {template: {spec: {containers: [{name: proxy, image: 'envoy:1.31'}]}}}}";
+const SIDECAR: &str = r#"{"spec": {"template": {"spec": {"containers": [{"name": "proxy", "image": "envoy:1.31"}]}}}}"#;
 
 fn rule(name: &str) -> String {
     format!("rule: {name}\nwatch: {{kind: Deployment}}\nactions:\n  - patch: {SIDECAR}\n")
