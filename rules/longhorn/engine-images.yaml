@@ -44,8 +44,10 @@ lookup:
   wanting: {kinds: [Volume, Engine, Replica], fields: {spec.engineImage: "{{ object.spec.image }}"}}
   running: {kinds: [Volume, Engine, Replica], fields: {status.currentImage: "{{ object.spec.image }}"}}
 let:
+  # Counted this way, they are read only for their images, and their other changes do not wake the rule.
+  staying: {each: wanting, value: 1}
   leaving: {each: running, if: item.spec.engineImage != object.spec.image, value: 1}
-  users: wanting | length + leaving | length
+  users: staying | length + leaving | length
 actions:
   - edit:
       status:
