@@ -144,11 +144,13 @@ impl Source {
         );
         let mut body = self.open(&parameters, "PartialObjectMetadata").await?.into_body();
         report(Event::Failed(None));
-        let stalled = tokio::time::sleep(self.timeout + self.timeout.min(GRACE));
+        let grace = self.timeout.min(GRACE);
+        let stalled = tokio::time::sleep(self.timeout + grace);
         tokio::pin!(stalled);
         let mut pending = Vec::new();
         loop {
             let frame = tokio::select! {
+                biased;
                 frame = body.frame() => frame,
                 () = &mut stalled => return Err(ApiError::new(0, "the watch has stalled")),
             };
@@ -160,6 +162,11 @@ impl Source {
                     return Ok(());
                 }
             };
+            // A busy engine may be behind the server, and still be reading when the watch has long ended there.
+            let soon = tokio::time::Instant::now() + grace;
+            if stalled.deadline() < soon {
+                stalled.as_mut().reset(soon);
+            }
             let end = memchr::memrchr(b'\n', &data).map(|at| pending.len() + at + 1);
             pending.extend_from_slice(&data);
             let Some(end) = end else { continue };

@@ -1,5 +1,13 @@
 //! What the engine asks of the API server, and what it does when the answers go wrong.
 
+use std::time::Duration;
+
+use kuberule::{
+    live::watch::{Event, Source},
+    object::Query,
+    schema::Catalog,
+};
+
 use super::*;
 
 fn behind_proxy<'a>(ns: &'a Namespace<'a>, rules: &str, args: &[&str]) -> (Engine<'a>, Proxy) {
@@ -159,4 +167,38 @@ fn f9_a_deleted_namespace_ends_its_retries_and_holds_up_no_other() {
     assert!(engine.writes().iter().filter(|write| write.code == 403).count() < 10, "{:?}", engine.writes());
     doomed.patch("Secret", "slow", json!({"metadata": {"finalizers": null}}));
     eventually_eq(|| json!([status(&ns, "fill")["matched"], status(&ns, "fill")["waiting"]]), json!([1, 0]));
+}
+
+#[test]
+fn a_watch_that_is_behind_but_still_delivers_has_not_stalled() {
+    const BACKLOG: usize = 30;
+    let ns = namespace();
+    let source = Source {
+        client: ns.plane.client(),
+        kind: Catalog::builtin().resolve("ConfigMap", None).unwrap(),
+        scope: Query { namespace: Some(ns.name.clone()), ..Query::default() },
+        metadata_only: false,
+        timeout: Duration::from_secs(2),
+    };
+    let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+    let busy_reader = source.follow(|event| match event {
+        Event::ListingEnded(_) => {
+            (0..BACKLOG).for_each(|at| drop(ns.create(config_map(&format!("large-{at}"), &"x".repeat(20_000)))));
+        }
+        Event::Changed(_) => {
+            std::thread::sleep(Duration::from_millis(200));
+            sender.send(Ok(())).unwrap();
+        }
+        Event::Failed(Some(error)) => sender.send(Err(error.message.clone())).unwrap(),
+        _ => {}
+    });
+    crate::support::block_on(async {
+        tokio::pin!(busy_reader);
+        for _ in 0..BACKLOG {
+            tokio::select! {
+                () = &mut busy_reader => unreachable!(),
+                event = tokio::time::timeout(crate::support::PATIENCE, receiver.recv()) => assert_eq!(event, Ok(Some(Ok(())))),
+            }
+        }
+    });
 }
