@@ -27,4 +27,5 @@ pub mod schema;
 pub mod template;
 pub mod units;
 pub mod webhook;
+pub mod work;
 pub mod yaml;

@@ -33,6 +33,11 @@ pub trait World {
 
     /// Is shown the last plan of each rule that runs.
     fn observe(&self, _rule: &Arc<Rule>, _plan: &Plan) {}
+
+    /// Runs an evaluation that has proved long where it holds no other request up.
+    fn evaluate_aside(&self, evaluate: impl FnOnce() -> Plan) -> Result<Plan, String> {
+        Ok(evaluate())
+    }
 }
 
 /// The `admit` rules of an instance, in name order.

@@ -74,7 +74,8 @@ impl<'a, W: World> Run<'a, W> {
         let input = Input { variables, ..Input::new(rule, Some(identity), instance, self.world.now()) };
         let mut view = WithCreated { cluster: self.world.view(rule, &input.holder), created: Vec::new() };
         for _ in 0..MOST_PASSES {
-            let plan = evaluate(rule, &input, &view.shared());
+            let attempt = || evaluate(rule, &input, &view.shared());
+            let plan = crate::work::briefly(attempt).map_or_else(|| self.world.evaluate_aside(attempt), Ok)?;
             let Some(steps) = view.steps_until_outdated(rule, &plan) else {
                 self.world.observe(rule, &plan);
                 return self.commit(rule, kind, &plan, &mut view).map_err(|error| plan.secrets.redact(&error));

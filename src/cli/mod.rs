@@ -29,10 +29,8 @@ use crate::{
     object::Instance,
     package::shipped::Shipped,
     process::{client::Clients, logging::LogOptions},
+    work::STACK_BYTES,
 };
-
-/// Deep enough for the limits on nesting in templates and lets.
-const STACK_BYTES: usize = 16 << 20;
 
 /// Keeps a Kubernetes cluster true to rules written in YAML
 #[derive(Parser)]
@@ -96,9 +94,9 @@ impl InstanceArg {
     }
 }
 
-/// One thread does all the work of the controller, which spares it the cost of handing work between threads.
+/// One thread does all but the controller's longest evaluations, which spares it the cost of handing work over.
 fn block_on<T>(task: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task)
+    tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).enable_all().build()?.block_on(task)
 }
 
 impl Cli {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     endpoint::{Call, CallOutcome},
+    eval::Plan,
     object::{HIDDEN, Holder, Name, ObjectId, Secrets},
     schema::Kind,
 };
@@ -17,6 +18,11 @@ pub trait Cluster: Send + Sync {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, ApiError>>;
 
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome>;
+
+    /// Runs an evaluation that has proved long where it holds nothing else up.
+    fn evaluate_aside(&self, evaluate: Box<dyn FnOnce() -> Plan + Send>) -> BoxFuture<'_, Plan> {
+        Box::pin(std::future::ready(evaluate()))
+    }
 }
 
 #[derive(Clone, Debug)]

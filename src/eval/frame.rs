@@ -18,7 +18,8 @@ use crate::{
 
 /// Functions cannot name themselves, but one can be handed itself as an argument.
 const DEEPEST_CALL: usize = 32;
-const MOST_FRAMES: usize = 5_000_000;
+/// What a round of a loop or a call costs, in steps.
+const FRAME_COST: usize = 10;
 
 pub type Variables = Vec<(Arc<str>, Value)>;
 
@@ -48,13 +49,7 @@ impl Frame {
     }
 
     pub fn child(self: &Arc<Self>, variables: Variables, definitions: &Arc<Definitions>) -> Result<Arc<Self>, Halt> {
-        let mut notes = self.run.notes.lock();
-        notes.frames += 1;
-        if notes.frames > MOST_FRAMES {
-            let message =
-                format!("one evaluation took more than {MOST_FRAMES} loop steps and calls, which is the limit");
-            return Err(self.run.rule.site.error(message).into());
-        }
+        self.run.spend(FRAME_COST + definitions.0.len())?;
         Ok(Self::new(&self.run, Some(self), variables, definitions))
     }
 
@@ -80,6 +75,7 @@ impl Frame {
     ) -> Result<Vec<Variables>, Halt> {
         let Some(each) = each else { return Ok(vec![variables]) };
         let items = self.child(variables.clone(), definitions)?.with(|context| each.items.items(context))?;
+        self.run.spend(items.len() * (1 + variables.len()))?;
         let round = |item| std::iter::once((each.name.clone(), item)).chain(variables.iter().cloned()).collect();
         Ok(items.into_iter().map(round).collect())
     }
@@ -187,7 +183,7 @@ impl Object for Function {
             return refuse(format!("expected the arguments ({}), in that order", parameters.join(", ")));
         }
         if frame.run.notes.lock().call_depth >= DEEPEST_CALL {
-            return refuse(format!("calls nest more than {DEEPEST_CALL} deep, which is the limit"));
+            return refuse(format!("this exceeds the call depth limit of {DEEPEST_CALL}"));
         }
         frame.run.notes.lock().call_depth += 1;
         let arguments = parameters.iter().map(|name| name.as_str().into()).zip(arguments.iter().cloned()).collect();

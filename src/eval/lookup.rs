@@ -14,7 +14,11 @@ use crate::{
     schema::Kind,
     template::{Tree, to_template},
     units::labels,
+    work,
 };
+
+/// In steps.
+const QUERY_COST: usize = 50;
 
 /// Why the selector of a `watch` or an `admit` does not match an object of its kind; none if it does.
 pub fn mismatch(selector: &Selector, object: &Json) -> Option<String> {
@@ -53,7 +57,7 @@ impl Run {
     }
 
     fn learn_secrets(&self, object: &Stored) {
-        if is_secret(&object.kind) {
+        if is_secret(&object.kind) && work::keep(object.size()).is_ok() {
             self.notes.lock().secrets.learn(&object.value());
         }
     }
@@ -87,9 +91,14 @@ impl Run {
     /// None if it does not match as this holder sees it.
     fn see(&self, selector: &Selector, query: &Query, object: &Stored) -> Result<Option<Value>, Halt> {
         self.learn_secrets(object);
+        self.spend(1)?;
         let is_plain = !object.holders.iter().any(|holder| self.hides(selector.id, holder));
         if let Some(view) = object.shared_view.get().filter(|_| is_plain && selector.filter.is_none()) {
             return Ok(Some(view.clone()));
+        }
+        // What is opened only to be shared is paid for once, by whoever reads it first.
+        if !is_plain || selector.filter.is_some() {
+            self.spend(object.size() / 16)?;
         }
         let opened = self.open(object)?;
         let is_own_output = selector.is_list() && opened.record.applied.contains_key(&self.input.holder);
@@ -181,6 +190,7 @@ impl Frame {
     }
 
     fn select(self: &Arc<Self>, selector: &Selector, name: Option<String>) -> Result<Vec<Value>, Halt> {
+        self.run.spend(QUERY_COST)?;
         let Some(query) = self.query(selector, name)? else { return Ok(Vec::new()) };
         let mut seen = Vec::new();
         for kind in self.kinds(selector)? {

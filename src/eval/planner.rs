@@ -30,7 +30,14 @@ struct Planner {
 pub fn plan(run: Arc<Run>) -> (Plan, bool) {
     let mut planner =
         Planner { run: run.clone(), stance: Stance::Undecided, steps: Vec::new(), object: Value::UNDEFINED };
-    let halt = planner.rule().err();
+    let halt = crate::work::bounded(|| {
+        let halt = planner.rule().err();
+        let Err(exceeded) = run.spend(0) else { return halt };
+        // It may have been taken for an empty result on the way, so nothing that was planned counts.
+        planner.steps.clear();
+        (planner.stance, run.notes.lock().takes_back) = (Stance::Undecided, false);
+        halt.filter(|halt| matches!(halt, Halt::Failed(_))).or(Some(exceeded))
+    });
     let mut notes = std::mem::take(&mut *run.notes.lock());
     let earlier = &run.input.clocks;
     notes.clocks.is_settled = earlier.is_settled || ((halt.is_none() || notes.takes_back) && !notes.is_provisional);
@@ -185,10 +192,7 @@ impl Planner {
         }));
         if self.steps.len() > MOST_STEPS {
             self.steps.clear();
-            return Err(action
-                .site
-                .error(format!("one evaluation asks for more than {MOST_STEPS} writes, which is the limit"))
-                .into());
+            return Err(action.site.error(format!("this exceeds the write limit of {MOST_STEPS} in all")).into());
         }
         Ok(())
     }

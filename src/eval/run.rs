@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
 use super::{Clocks, Halt, Input, Reading, View};
-use crate::{diagnostic::Diagnostic, object::Secrets, rule::Rule};
+use crate::{diagnostic::Diagnostic, object::Secrets, rule::Rule, work};
 
 pub struct Run {
     pub rule: Arc<Rule>,
@@ -32,7 +32,6 @@ pub struct Notes {
     pub is_provisional: bool,
     pub is_stamped: bool,
     pub call_depth: usize,
-    pub frames: usize,
 }
 
 impl Run {
@@ -44,6 +43,10 @@ impl Run {
             stamp_offset,
             notes: Mutex::default(),
         })
+    }
+
+    pub fn spend(&self, steps: usize) -> Result<(), Halt> {
+        work::spend(steps).map_err(|exceeded| exceeded.at(&self.rule.site).into())
     }
 
     /// The result of a template, unless something that it read has halted.

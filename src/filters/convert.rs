@@ -8,6 +8,7 @@ use minijinja::{Error, Value};
 use serde_json::Value as Json;
 
 use super::input::{MAX_BYTES, check_depth, entries, expected, invalid, items, too_large, type_name};
+use crate::work;
 
 /// A JSON object in one allocation: entries sorted by key, short keys and values inline.
 #[derive(Debug)]
@@ -70,7 +71,7 @@ impl Budget {
     fn spend(&mut self, value: &Value) -> Result<(), Error> {
         let cost = 8 + value.as_bytes().map_or(0, <[u8]>::len);
         self.bytes = self.bytes.checked_sub(cost).ok_or_else(too_large)?;
-        Ok(())
+        Ok(work::spend(2 + cost / work::BYTES_PER_STEP)?)
     }
 
     fn convert(&mut self, value: &Value, depth: usize) -> Result<Json, Error> {

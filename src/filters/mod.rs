@@ -19,6 +19,7 @@ mod strings;
 #[cfg(test)]
 mod tests;
 mod time;
+pub mod weight;
 
 use minijinja::{Environment, Value};
 

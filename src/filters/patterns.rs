@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use minijinja::Value;
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 use super::Registry;
 use super::compiled::Compiled;
 use super::input::{Result, check_bytes, gather, invalid, is_absent, text};
+use crate::work;
+
+/// Once compiled. The size is not known beforehand, so a pattern is charged as the first of these that it fits.
+const SMALL_PATTERN_BYTES: usize = 64 << 10;
+const PATTERN_BYTES: usize = 10 << 20;
 
 pub(super) fn register(add: &mut Registry) {
     add.test("matching", is_match);
@@ -21,7 +26,12 @@ pub(super) fn register(add: &mut Registry) {
 fn compile(pattern: &Value) -> Result<Arc<Regex>> {
     static CACHE: Compiled<Regex> = Compiled::new();
     CACHE.get(&text(pattern)?, |pattern| {
-        Regex::new(pattern).map_err(|error| {
+        work::spend(SMALL_PATTERN_BYTES / work::BYTES_PER_STEP)?;
+        if let Ok(regex) = RegexBuilder::new(pattern).size_limit(SMALL_PATTERN_BYTES).build() {
+            return Ok(regex);
+        }
+        work::keep(PATTERN_BYTES)?;
+        RegexBuilder::new(pattern).size_limit(PATTERN_BYTES).build().map_err(|error| {
             // The lines before the last quote the pattern.
             let message = error.to_string();
             let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");

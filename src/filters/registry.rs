@@ -5,9 +5,8 @@ use minijinja::value::{FunctionArgs, FunctionResult, Kwargs, Rest, ValueOrKwargs
 use minijinja::{Environment, Error, State, Value};
 
 use super::input::{Result, check_bytes, default_argument};
-
-/// minijinja's own rate.
-const BYTES_PER_FUEL: usize = 64;
+use super::weight;
+use crate::work::BYTES_PER_STEP;
 
 pub(super) struct Registry<'a, 'source> {
     pub env: &'a mut Environment<'source>,
@@ -56,11 +55,14 @@ impl Registry<'_, '_> {
 
 fn named(name: &'static str, function: Value) -> impl Fn(&mut State, Rest<ValueOrKwargs>) -> Result {
     move |state, arguments| {
-        let result = function.call(state, &arguments.into_values()).and_then(|result| {
+        let arguments = arguments.into_values();
+        // All but `dig` may walk the whole of their input.
+        arguments.iter().skip(usize::from(name == "dig")).try_for_each(|argument| weight::charge(state, argument))?;
+        let result = function.call(state, &arguments).and_then(|result| {
             let length = result.as_bytes().map_or(0, <[u8]>::len);
             check_bytes(length)?;
             let entries = result.as_object().and_then(|object| object.enumerator_len());
-            state.consume_fuel(entries.unwrap_or(length / BYTES_PER_FUEL) as u64)?;
+            state.consume_fuel(entries.unwrap_or(length / BYTES_PER_STEP) as u64)?;
             Ok(result)
         });
         result.map_err(|error| match error.detail() {

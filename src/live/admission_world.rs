@@ -17,7 +17,7 @@ use crate::admission::World;
 use crate::diagnostic::Diagnostic;
 use crate::endpoint::Feed;
 use crate::engine::Verb;
-use crate::eval::{Halt, Manifest, View};
+use crate::eval::{Halt, Manifest, Plan, View};
 use crate::object::{Holder, Instance, KindRef, Projection, Query, Stored};
 use crate::outside::Outside;
 use crate::rule::{self, Rule};
@@ -65,6 +65,12 @@ impl World for Live<'_> {
             instance: self.instance().clone(),
             deadline: self.deadline,
         })
+    }
+
+    fn evaluate_aside(&self, evaluate: impl FnOnce() -> Plan) -> Result<Plan, String> {
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _turn = wait(self.deadline, async { Ok(ONE_AT_A_TIME.lock().await) })?;
+        Ok(tokio::task::block_in_place(evaluate))
     }
 
     fn create(&self, rule: &Rule, manifest: &Manifest) -> Result<(), String> {

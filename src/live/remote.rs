@@ -15,6 +15,7 @@ use super::{
 use crate::{
     endpoint::{Call, CallOutcome, Credentials},
     engine::{ApiError, Cluster, Request, Verb},
+    eval::Plan,
     merge::MANAGER_PREFIX,
     object::{Name, ObjectId},
     outside::{self, Outside},
@@ -103,6 +104,21 @@ impl Remote {
 }
 
 impl Cluster for Remote {
+    fn evaluate_aside(&self, evaluate: Box<dyn FnOnce() -> Plan + Send>) -> BoxFuture<'_, Plan> {
+        // Each may take a core, and memory up to the limit.
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        async move {
+            let _turn = ONE_AT_A_TIME.lock().await;
+            match tokio::task::spawn_blocking(evaluate).await.map_err(|error| error.try_into_panic()) {
+                Ok(plan) => plan,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // The runtime is shutting down.
+                Err(Err(_)) => std::future::pending().await,
+            }
+        }
+        .boxed()
+    }
+
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, ApiError>> {
         async move {
             let manner = Manner { field_manager: &format!("{MANAGER_PREFIX}{}", request.rule), dry_run: false };

@@ -30,25 +30,55 @@ type FilesByKey = BTreeMap<String, Arc<Source>>;
 
 /// Reads a rule file, or a directory of them with everything below it.
 pub fn bundle(path: &Path) -> Result<Bundle, Diagnostic> {
-    let files = walk::snapshot(path, |walker| {
-        let mut files = own_files(walker, path)?;
+    walk::snapshot(path, |walker| {
+        let directories = walker.template_directories(path);
+        let root = if path.is_dir() { path } else { walk::parent(path) };
+        let reach = directories.iter().map(PathBuf::as_path).chain([root]);
+        let mut reader = Reader { reach: reach.flat_map(Path::canonicalize).collect(), faults: BTreeMap::new() };
+        let mut files = own_files(walker, &mut reader, path, root)?;
         // Shared templates join the bundle's own `templates`, so that a packed bundle is complete.
-        for directory in walker.template_directories(path) {
-            for file in walker.files_in(&directory, usize::MAX, is_member)? {
-                let key = key_of(&Path::new(TEMPLATES).join(relative(&file, &directory)));
+        for directory in &directories {
+            for file in walker.files_in(directory, usize::MAX, is_member)? {
+                let key = key_of(&Path::new(TEMPLATES).join(relative(&file, directory)));
                 if let Entry::Vacant(entry) = files.entry(key) {
-                    entry.insert(normalized(&*file.read(MAX_RULE_FILE_BYTES)?));
+                    entry.insert(normalized(&reader.template(&file)));
                 }
             }
         }
-        Ok(files)
-    })?;
-    Ok(Bundle::new(name_of(path), files))
+        let mut bundle = Bundle::new(name_of(path), files);
+        bundle.templates.faults = reader.faults.into();
+        Ok(bundle)
+    })
 }
 
-fn own_files(walker: &mut Walker, path: &Path) -> Result<FilesByKey, Diagnostic> {
+struct Reader {
+    /// The directories in which a template may lie once links are followed.
+    reach: Vec<PathBuf>,
+    faults: BTreeMap<String, Diagnostic>,
+}
+
+impl Reader {
+    /// Empty if it cannot be read.
+    fn template(&mut self, file: &File) -> Arc<Source> {
+        let name = file.shown.display().to_string();
+        let read = match file.real.canonicalize() {
+            Ok(real) if self.reach.iter().any(|directory| real.starts_with(directory)) => {
+                file.read(MAX_RULE_FILE_BYTES)
+            }
+            Ok(_) => {
+                Err(Diagnostic::general(format!("{name} leads outside the bundle and its `templates` directories")))
+            }
+            Err(error) => Err(files::unreadable(&name, &error)),
+        };
+        read.unwrap_or_else(|fault| {
+            self.faults.insert(name.clone(), fault);
+            Source::new(name, "")
+        })
+    }
+}
+
+fn own_files(walker: &mut Walker, reader: &mut Reader, path: &Path, root: &Path) -> Result<FilesByKey, Diagnostic> {
     let mut found = walker.files_at(path, is_member)?;
-    let root = if path.is_dir() { path } else { walk::parent(path) };
     if !path.is_dir() {
         path.metadata().map_err(|error| files::unreadable(&path.display(), &error))?;
         match FileType::of(path) {
@@ -69,7 +99,9 @@ fn own_files(walker: &mut Walker, path: &Path) -> Result<FilesByKey, Diagnostic>
             // A file that was named outright is a rule file, and must still look like one when packed.
             key.push_str(".yaml");
         }
-        insert(&mut files, key, &*file.read(MAX_RULE_FILE_BYTES)?)?;
+        let source =
+            if templates::is_template(&key) { reader.template(&file) } else { file.read(MAX_RULE_FILE_BYTES)? };
+        insert(&mut files, key, &source)?;
     }
     Ok(files)
 }
@@ -91,7 +123,8 @@ impl Bundle {
 
     /// The `data` of a ConfigMap that gives this bundle back, whether it is read from the API or mounted.
     pub fn to_files(&self) -> BTreeMap<String, String> {
-        self.templates.files.iter().map(|(key, source)| (key.clone(), source.text.clone())).collect()
+        let readable = self.templates.files.iter().filter(|(_, source)| self.templates.check(source).is_ok());
+        readable.map(|(key, source)| (key.clone(), source.text.clone())).collect()
     }
 
     /// This bundle with only the templates that [`TemplateFiles::find`] has returned: call it after compiling.
@@ -112,7 +145,7 @@ impl Bundle {
         Self {
             name,
             documents: rules.map(|(_, source)| source.clone()).collect(),
-            templates: TemplateFiles { files: Arc::new(files), found: Arc::default() },
+            templates: TemplateFiles { files: Arc::new(files), ..TemplateFiles::default() },
             digest: hex::encode(digest.finalize()),
         }
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::files::FileType;
 use super::walk::TEMPLATES;
-use crate::diagnostic::Source;
+use crate::diagnostic::{Diagnostic, Source};
 
 /// Stands for `/` in a key, because the keys of a ConfigMap cannot hold one.
 const SEPARATOR: &str = "__";
@@ -41,6 +41,8 @@ fn directories(key: &str) -> Vec<&str> {
 pub struct TemplateFiles {
     /// The whole bundle by key: its rule files too, to tell what lies beside them.
     pub(super) files: Arc<BTreeMap<String, Arc<Source>>>,
+    /// By name, why a template has no text. That is an error only for a rule that uses it.
+    pub(super) faults: Arc<BTreeMap<String, Diagnostic>>,
     pub(super) found: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -58,6 +60,11 @@ impl TemplateFiles {
             .find(|(key, _)| is_template(key))?;
         self.found.lock().insert(key.clone());
         Some(source.clone())
+    }
+
+    /// Refuses a template that was found and could not be read.
+    pub fn check(&self, template: &Source) -> Result<(), Diagnostic> {
+        self.faults.get(&template.name).cloned().map_or(Ok(()), Err)
     }
 
     /// The templates' names, as a rule at the top of the bundle would write them.

@@ -155,6 +155,7 @@ impl Action {
     }
 
     fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
+        super::bundle::charge_for_compiling(node)?;
         let spec: ActionSpec = node.parse()?;
         let Some((verb, options, value)) =
             VERBS.iter().find_map(|(verb, options)| Some((*verb, options, node.get(verb)?)))

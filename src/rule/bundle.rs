@@ -12,6 +12,7 @@ use crate::{
     object::fingerprint,
     schema::Catalog,
     template::{Read, Tree, is_builtin, to_json, to_template},
+    work,
     yaml::{self, Node},
 };
 
@@ -40,6 +41,15 @@ pub(super) struct Surroundings {
 
 /// Compiles a bundle with `overrides` laid over its values. Each broken document gives one error.
 pub fn compile(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec<Diagnostic>> {
+    work::bounded(|| compile_documents(bundle, overrides))
+}
+
+/// Shared actions and a rule's `each` have one piece of source compiled many times.
+pub(super) fn charge_for_compiling(node: &Node) -> Result<(), Diagnostic> {
+    work::spend(1000 + work::size(node.value()) / 8).map_err(|exceeded| exceeded.at(&node.site()))
+}
+
+fn compile_documents(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundle, Vec<Diagnostic>> {
     let files = all(bundle.documents.iter().map(yaml::read_nodes))?;
     let documents = all(files.into_iter().flatten().map(|node| Ok((document_key(&node)?, node))))?;
     let of = |keys: &'static [&str]| documents.iter().filter(|(key, _)| keys.contains(key)).map(|(_, node)| node);
@@ -127,6 +137,8 @@ fn rules(
 ) -> Result<Vec<Arc<Rule>>, Diagnostic> {
     let spec: syntax::RuleSpec = node.parse()?;
     let with_item = |item: &minijinja::Value| {
+        charge_for_compiling(node)?;
+        work::keep(work::size(values)).map_err(|exceeded| exceeded.at(&node.site()))?;
         let mut values = values.clone();
         let item = to_json(item).map_err(|error| node.site().error(error.to_string()))?;
         values[spec.item.as_deref().unwrap_or("item")] = item;

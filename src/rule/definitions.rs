@@ -100,7 +100,7 @@ impl Formula {
             _ => return Err(not_a_list()),
         };
         if items.len() > MOST_ITEMS {
-            return Err(self.site().error(format!("`each` has more than {MOST_ITEMS} items, which is the limit")));
+            return Err(self.site().error(format!("this exceeds the `each` limit of {MOST_ITEMS} items")));
         }
         Ok(items)
     }

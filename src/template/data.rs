@@ -8,8 +8,8 @@ use serde_json::{Map, Value as Json};
 
 use super::failure::Problem;
 use super::limit;
-use crate::filters;
 pub(super) use crate::filters::{Omit, is_omit};
+use crate::{filters, work};
 
 /// Gives the error that an invalid value stands for.
 pub(super) fn valid(value: Value) -> Result<Value, Problem> {
@@ -34,6 +34,7 @@ pub(super) struct Budget(usize);
 impl Budget {
     fn spend(&mut self, bytes: usize) -> Result<(), Problem> {
         self.0 = self.0.saturating_add(bytes);
+        work::keep(bytes)?;
         if self.0 > limit::OUTPUT_BYTES { Err(Problem::TooLarge) } else { Ok(()) }
     }
 
@@ -57,6 +58,7 @@ impl Budget {
                 Ok(Json::Array(list))
             }
             ValueKind::Map => {
+                work::keep(work::MAP_BYTES)?;
                 let mut map = Map::new();
                 let entries = value.as_object().and_then(|object| object.try_iter_pairs());
                 for (key, item) in entries.into_iter().flatten().filter(|(_, item)| !is_omit(item)) {

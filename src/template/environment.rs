@@ -6,8 +6,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 
 use super::data::Omit;
-use super::{limit, marks, missing, weight};
-use crate::filters;
+use super::{limit, marks, missing};
+use crate::filters::{self, weight};
 
 /// The delimiters of rewritten source, so that the author's own text needs no quoting there.
 pub(super) const BLOCK: (&str, &str) = ("\u{2}%", "%\u{3}");
@@ -34,6 +34,7 @@ pub(super) static BASE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     env.remove_global("debug");
     env.add_global("omit", Value::from_object(Omit));
     env.add_filter("_stored", weight::stored);
+    env.add_filter("_checked", weight::checked);
     missing::register(&mut env);
     marks::register(&mut env);
     filters::register(&mut env);

@@ -30,6 +30,8 @@ pub enum Problem {
     OutOfFuel,
     #[error("exceeds the recursion limit")]
     Recursion,
+    #[error(transparent)]
+    Exceeded(#[from] crate::work::Exceeded),
     /// An operation met a missing value.
     #[error("failed: {0}")]
     MissingOperand(String),

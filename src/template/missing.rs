@@ -6,7 +6,7 @@ use minijinja::value::{Kwargs, Rest, ValueKind, ValueOrKwargs, from_args};
 use minijinja::{Environment, Error, ErrorKind, State, Value, filters, tests};
 
 use super::data::Budget;
-use super::weight;
+use crate::filters::weight;
 
 pub(super) fn register(env: &mut Environment<'static>) {
     register_tests(env);
@@ -19,6 +19,17 @@ pub(super) fn register(env: &mut Environment<'static>) {
         join(state, items, separator.as_ref(), attribute)
     });
     env.add_filter("format", format);
+
+    for (name, filter) in [
+        ("sort", Value::from_function(filters::sort)),
+        ("unique", Value::from_function(filters::unique)),
+        ("min", Value::from_function(filters::min)),
+        ("max", Value::from_function(filters::max)),
+        ("groupby", Value::from_function(filters::groupby)),
+        ("pprint", Value::from_function(filters::pprint)),
+    ] {
+        adapt(env, name, weighed(filter), |value, _| Ok(Some(value.clone())));
+    }
 
     let of_text = [
         ("string", Value::from_function(filters::string)),
@@ -49,13 +60,22 @@ pub(super) fn register(env: &mut Environment<'static>) {
         ("first", Value::from_function(filters::first)),
         ("last", Value::from_function(filters::last)),
         ("items", Value::from_function(filters::items)),
-        ("dictsort", Value::from_function(filters::dictsort)),
+        ("dictsort", weighed(Value::from_function(filters::dictsort))),
     ];
     for (name, filter) in of_collections {
         adapt(env, name, filter, |value, _| {
             Ok(Some(if is_missing(value) { Value::from_pairs::<_, &str, Value>([]) } else { value.clone() }))
         });
     }
+}
+
+/// For a function that compares or prints its arguments to their full depth.
+fn weighed(function: Value) -> Value {
+    Value::from_function(move |state: &mut State, args: Rest<ValueOrKwargs>| {
+        let args = args.into_values();
+        args.iter().try_for_each(|arg| weight::charge(state, arg))?;
+        function.call(state, &args)
+    })
 }
 
 fn is_missing(value: &Value) -> bool {
@@ -102,7 +122,7 @@ fn format(state: &mut State, args: Rest<ValueOrKwargs>) -> Result<Value, Error> 
         if arg.kind() == ValueKind::Bool || is_missing(&arg) { text(&arg, "an argument") } else { Ok(arg) }
     };
     let args = args.into_values().into_iter().map(spell).collect::<Result<Vec<_>, _>>()?;
-    Value::from_function(filters::format).call(state, &args)
+    weighed(Value::from_function(filters::format)).call(state, &args)
 }
 
 fn join(state: &State, items: &Value, separator: Option<&Value>, attribute: Option<&str>) -> Result<String, Error> {
@@ -127,7 +147,11 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
         ("join", [items]) if value.kind() == ValueKind::String => {
             join(state, items, Some(value), None).map(Value::from)
         }
-        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
+        _ => {
+            let mut compared = args.iter().chain(matches!(name, "count" | "index").then_some(value));
+            compared.try_for_each(|value| weight::charge(state, value))?;
+            minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args)
+        }
     }
 }
 
@@ -152,6 +176,7 @@ fn register_tests(env: &mut Environment<'static>) {
     ordered(&["ge", ">="], Ordering::is_ge);
     env.add_test("in", |state: &State, item: &Value, container: &Value| {
         weight::charge(state, item)?;
+        item.as_object().map_or(Ok(()), |_| weight::charge(state, container))?;
         Ok::<_, Error>(!item.is_undefined() && tests::is_in(state, item, container)?)
     });
     for (name, method) in [("startingwith", "startswith"), ("endingwith", "endswith")] {

@@ -19,7 +19,6 @@ mod rewrite;
 mod shape;
 mod skeleton;
 mod tree;
-mod weight;
 
 #[cfg(test)]
 mod tests;
@@ -41,7 +40,7 @@ mod limit {
     /// In minijinja's units: a macro call takes six, and an include ten.
     pub const RECURSION: usize = 300;
     pub const OUTPUT_BYTES: usize = 32 << 20;
-    pub const VALUE_DEPTH: usize = 100;
+    pub use crate::filters::weight::VALUE_DEPTH;
     /// The parser and compiler recurse once for each operator in a tag and each `elif` in a chain.
     pub const OPERATORS: usize = 250;
     pub const INCLUDE_DEPTH: usize = 16;

@@ -4,16 +4,22 @@ use std::error::Error as _;
 use std::sync::OnceLock;
 use std::{fmt, io};
 
-use minijinja::{Environment, Error, ErrorKind, Template, Value, machinery};
+use minijinja::{Captured, Environment, Error, ErrorKind, Template, Value, machinery};
 
 use super::environment::BASE;
 use super::failure::{Blame, Failure, Problem, Spot};
 use super::limit;
 use super::marks::Slots;
 use crate::diagnostic::Diagnostic;
+use crate::work;
 
 /// The variable in which the program of an expression leaves its value.
 pub(super) const RESULT: &str = "_result";
+
+/// What starting a program costs, in steps.
+const START_COST: usize = 20;
+/// A program that fails does not say what it used, and some callers go on.
+const FAILURE_COST: usize = 200;
 
 pub(super) struct Rewritten {
     pub name: String,
@@ -27,8 +33,9 @@ pub(super) struct Program {
     templates: Box<[Rewritten]>,
     spots: Box<[Spot]>,
     whole: Spot,
-    /// Built on first use: minijinja reserves over 10 KB for each template, however short.
-    environment: OnceLock<Result<Box<Environment<'static>>, Problem>>,
+    /// Built on first use: minijinja reserves over 10 KB for each template, however short. The first has the full
+    /// fuel, and the second that of a brief job.
+    environments: [OnceLock<Result<Box<Environment<'static>>, Problem>>; 2],
 }
 
 impl fmt::Debug for Program {
@@ -39,7 +46,8 @@ impl fmt::Debug for Program {
 
 impl Program {
     pub fn new(templates: Vec<Rewritten>, spots: Vec<Spot>, whole: Spot) -> Result<Self, Diagnostic> {
-        let program = Self { templates: templates.into(), spots: spots.into(), whole, environment: OnceLock::new() };
+        let program =
+            Self { templates: templates.into(), spots: spots.into(), whole, environments: Default::default() };
         // Rewriting adds brackets, which can take deep nesting past the parser's limit.
         for template in &program.templates {
             machinery::parse(&template.source, &template.name, BASE.syntax().clone())
@@ -57,8 +65,9 @@ impl Program {
     }
 
     fn template(&self) -> Result<Template<'_, '_>, Failure> {
-        let environment = self.environment.get_or_init(|| {
+        let environment = self.environments[usize::from(work::is_brief())].get_or_init(|| {
             let mut env = Box::new(BASE.clone());
+            env.set_fuel(Some(if work::is_brief() { work::BRIEF_STEPS as u64 } else { limit::FUEL }));
             for Rewritten { name, source, .. } in &self.templates {
                 env.add_template_owned(name.clone(), source.clone()).map_err(|error| Problem::from(&error))?;
             }
@@ -68,17 +77,36 @@ impl Program {
         env.get_template(self.templates.last().map_or("", |main| &main.name)).map_err(|error| self.fail(&error))
     }
 
+    /// Also gives the fuel that it used.
+    fn run(&self, context: &Value, output: impl io::Write) -> Result<(Captured<'_>, usize), Failure> {
+        let charge = |steps| work::spend(steps).map_err(|exceeded| self.whole.fail(exceeded.into()));
+        charge(START_COST)?;
+        match self.template()?.render_captured_to(context.clone(), output) {
+            Ok(run) => {
+                let fuel = run.state().fuel_levels().map_or(0, |(used, _)| used as usize);
+                charge(fuel).map(|()| (run, fuel))
+            }
+            Err(error) => {
+                let is_out_of_fuel = std::iter::successors(Some(&error), |&error| error.source()?.downcast_ref())
+                    .any(|error: &Error| error.kind() == ErrorKind::OutOfFuel);
+                let _ = charge(if is_out_of_fuel { limit::FUEL as usize } else { FAILURE_COST });
+                Err(self.fail(&error))
+            }
+        }
+    }
+
     pub fn value(&self, context: &Value) -> Result<Value, Failure> {
-        let run =
-            self.template()?.render_captured_to(context.clone(), io::sink()).map_err(|error| self.fail(&error))?;
-        Ok(run.state().lookup(RESULT).unwrap_or_default())
+        let (run, fuel) = self.run(context, io::sink())?;
+        let value = run.state().lookup(RESULT).unwrap_or_default();
+        // Text that is longer than the fuel could have made is shared with something else.
+        let made = value.as_bytes().map_or(0, <[u8]>::len).min(fuel * work::BYTES_PER_STEP);
+        work::keep(made).map(|()| value).map_err(|exceeded| self.whole.fail(exceeded.into()))
     }
 
     /// The marked text, and the values behind its marks.
     pub fn output(&self, context: &Value) -> Result<(String, Slots), Failure> {
         let mut output = Limited(Vec::new());
-        let mut run =
-            self.template()?.render_captured_to(context.clone(), &mut output).map_err(|error| self.fail(&error))?;
+        let (mut run, _) = self.run(context, &mut output)?;
         let slots = run.with_state_mut(|state| state.get_extension_mut::<Slots>().map(std::mem::take));
         Ok((String::from_utf8(output.0).unwrap_or_default(), slots.unwrap_or_default()))
     }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value as Json};
 use super::data::{Budget, Escape, Style, is_omit};
 use super::failure::{Failure, Problem};
 use crate::filters::to_template;
+use crate::work;
 
 #[derive(Debug)]
 pub(super) enum Part {
@@ -94,8 +95,22 @@ impl<H: Holes> Filler<H> {
         Self { holes, budget: Budget::default() }
     }
 
+    /// Pays for the copy of what the author wrote out, which a loop multiplies as it does values.
+    fn charge(&self, shape: &Shape) -> Result<(), Failure> {
+        let bytes = match shape {
+            Shape::Literal(value) => work::size(value),
+            Shape::Map(literal, _) => work::map_size(literal),
+            Shape::Text(parts) => {
+                parts.iter().map(|part| if let Part::Literal(text) = part { text.len() } else { 0 }).sum()
+            }
+            _ => return Ok(()),
+        };
+        work::keep(bytes).map_err(|exceeded| self.holes.fail(None, exceeded.into()))
+    }
+
     /// `None` stands for `omit`.
     pub fn json(&mut self, shape: &Shape) -> Result<Option<Json>, Failure> {
+        self.charge(shape)?;
         Ok(Some(match shape {
             Shape::Literal(value) => value.clone(),
             Shape::Value(hole) | Shape::Spread(hole) => match self.holes.value(*hole)? {
@@ -146,6 +161,7 @@ impl<H: Holes> Filler<H> {
 
     /// Like `json`, but values stay as they are: bytes, undefined and all.
     pub fn value(&mut self, shape: &Shape) -> Result<Value, Failure> {
+        self.charge(shape)?;
         Ok(match shape {
             Shape::Literal(value) => to_template(value),
             Shape::Value(hole) | Shape::Spread(hole) => self.holes.value(*hole)?,

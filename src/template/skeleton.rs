@@ -14,7 +14,7 @@ use super::marks::{self, NONCE, Slots, Token};
 use super::program::Program;
 use super::shape::{Part, Shape};
 use crate::diagnostic::{Diagnostic, Source};
-use crate::yaml;
+use crate::{work, yaml};
 
 /// How much marked output one file remembers.
 const CACHE_BYTES: usize = 256 << 10;
@@ -39,6 +39,7 @@ impl Skeletons {
         if let Some(documents) = self.0.lock().by_output.get(marked) {
             return Ok(documents.clone());
         }
+        work::spend(marked.len() / 2).map_err(|exceeded| program.whole().fail(exceeded.into()))?;
         let documents = parse(marked, slots, program)?;
         if marked.len() <= CACHE_BYTES {
             let mut cache = self.0.lock();

@@ -12,6 +12,8 @@ use serde_json::Value;
 
 /// The parser backtracks, so its time grows exponentially with nesting.
 const MAX_NESTING: usize = 8;
+/// Each list of selectors, each `..` and each `$` in a filter multiplies how often a value can be visited.
+const MAX_BRANCHING: usize = 10_000;
 
 /// A compiled query.
 #[derive(Clone, Debug)]
@@ -32,6 +34,8 @@ pub enum JsonPathError {
     Syntax,
     #[error("expected a JSONPath with brackets nested at most {MAX_NESTING} deep")]
     TooDeep,
+    #[error("this JSONPath exceeds the branching limit of {MAX_BRANCHING}")]
+    TooWide,
 }
 
 impl JsonPath {
@@ -39,6 +43,9 @@ impl JsonPath {
     pub fn parse(text: &str) -> Result<Self, JsonPathError> {
         let (standard, rereads_root) = standardize(text)?;
         let query = parse_json_path(&standard).map_err(|_| JsonPathError::Syntax)?;
+        if branching(&standard) > MAX_BRANCHING {
+            return Err(JsonPathError::TooWide);
+        }
         Ok(Self(Arc::new(Compiled { text: text.into(), query, rereads_root })))
     }
 
@@ -100,6 +107,24 @@ fn standardize(text: &str) -> Result<(String, bool), JsonPathError> {
         }
     }
     Ok((standard, rereads_root))
+}
+
+fn branching(standard: &str) -> usize {
+    let (mut product, mut lists) = (1usize, Vec::new());
+    let mut chars = standard.chars().peekable();
+    chars.next();
+    while let Some(c) = chars.next() {
+        match c {
+            '\'' | '"' => copy_string(&mut chars, c, &mut String::new()),
+            '[' | '(' => lists.push(1),
+            ',' => lists.last_mut().into_iter().for_each(|selectors| *selectors += 1),
+            ']' | ')' => product = product.saturating_mul(lists.pop().unwrap_or(1)),
+            '$' => product = product.saturating_mul(10),
+            '.' if chars.next_if_eq(&'.').is_some() => product = product.saturating_mul(10),
+            _ => {}
+        }
+    }
+    product
 }
 
 /// Copies what follows a dot. kubectl's names may hold `-`, `/` and `\.`.

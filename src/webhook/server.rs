@@ -48,8 +48,11 @@ impl Server {
         let (started, start) = std::sync::mpsc::channel();
         std::thread::Builder::new().name("webhook".into()).spawn(move || {
             let run = || {
-                let runtime =
-                    tokio::runtime::Builder::new_multi_thread().thread_name("webhook").enable_all().build()?;
+                let runtime = tokio::runtime::Builder::new_multi_thread()
+                    .thread_name("webhook")
+                    .thread_stack_size(crate::work::STACK_BYTES)
+                    .enable_all()
+                    .build()?;
                 runtime.block_on(async {
                     let listener = TcpListener::from_std(listener)?;
                     let _ = started.send(Ok(()));

@@ -204,7 +204,7 @@ impl Writer<'_> {
             holder: self.turn.holder.clone(),
             ..Input::new(rule, object.clone(), self.instance, self.pass.now)
         };
-        *plan = eval::evaluate(rule, &input, &(self.turn.clone() as Arc<dyn View>));
+        *plan = self.evaluate(rule, input).await;
         self.notes.lock().secrets = plan.secrets.clone();
         let result = self.commit(rule, object.as_ref(), plan).await;
         match object.zip(rule.condition.as_deref()).filter(|_| rule.mode != Mode::Audit) {
@@ -213,6 +213,15 @@ impl Writer<'_> {
                 if matches!(result, Err(Stop::Halt(_))) { written.and(result) } else { result.and(written) }
             }
             None => result,
+        }
+    }
+
+    async fn evaluate(&self, rule: &Arc<Rule>, input: Input) -> Plan {
+        let (rule, view) = (rule.clone(), self.turn.clone() as Arc<dyn View>);
+        let evaluate = move || eval::evaluate(&rule, &input, &view);
+        match crate::work::briefly(&evaluate) {
+            Some(plan) => plan,
+            None => self.cluster.evaluate_aside(Box::new(evaluate)).await,
         }
     }
 

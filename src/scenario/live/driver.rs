@@ -38,7 +38,10 @@ struct Running {
 
 impl Driver {
     pub fn new() -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .thread_stack_size(crate::work::STACK_BYTES)
+            .enable_all()
+            .build()?;
         let termination = runtime.block_on(async { signals::termination().map(FutureExt::boxed) })?.fuse();
         Ok(Self { runtime, running: None, termination, is_interrupted: false })
     }

@@ -284,7 +284,8 @@ impl Rewriter<'_, '_> {
     fn map(&mut self, map: &ast::Map) -> Term {
         let mut term = "{".to_owned();
         for (key, value) in map.keys.iter().zip(&map.values) {
-            term += &format!("{}: {}, ", self.used(key)?, self.used(value)?);
+            let check = if literal(key).is_some() { "" } else { "|_checked" };
+            term += &format!("{}{check}: {}, ", self.used(key)?, self.used(value)?);
         }
         Ok(term + "}")
     }

@@ -21,6 +21,7 @@ impl Unit<'_> {
         let source = files
             .find(name, &site.source)
             .ok_or_else(|| site.error(format!("unknown template `{name}`")).suggest(name, files.names()))?;
+        files.check(&source)?;
         let id = format!("{} {}", self.name, source.name);
         match self.summaries.get(&id) {
             Some(Some(summary)) => return Ok((id, summary.clone())),
@@ -32,6 +33,7 @@ impl Unit<'_> {
         };
 
         let text = source.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        crate::work::spend(text.len()).map_err(|exceeded| exceeded.at(site))?;
         self.texts.push(text.clone());
         let starts: Vec<_> = [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect();
         let locate = |offset| {

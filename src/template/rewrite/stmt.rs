@@ -187,7 +187,7 @@ impl Rewriter<'_, '_> {
             None if flow == Flow::Kept => BLOCK_OUTPUT.to_owned(),
             None => format!("{BLOCK_OUTPUT}|_text"),
         };
-        let check = if flow == Flow::Kept { "" } else { "|_stored" };
+        let check = if flow == Flow::Kept { "|_checked" } else { "|_stored" };
         let target = self.target(target)?;
         self.block(&format!("set {target} = {value}{check}"));
         Ok(())

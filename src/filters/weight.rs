@@ -5,20 +5,31 @@
 
 use std::collections::BTreeMap;
 
-use minijinja::value::ValueKind;
+use minijinja::value::{DynObject, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::failure::Problem;
-use super::limit;
+use crate::work::BYTES_PER_STEP;
 
-const BYTES_PER_FUEL: usize = 64;
+pub const VALUE_DEPTH: usize = 100;
 
-pub(super) fn charge(state: &State, value: &Value) -> Result<(), Error> {
+pub fn charge(state: &State, value: &Value) -> Result<(), Error> {
     charge_at(state, value, 0)
 }
 
+/// Checks a list or a map on its way into a variable, or to being a key.
+pub fn checked(state: &State, value: Value) -> Result<Value, Error> {
+    if value.as_object().is_some_and(|object| !is_namespace(object)) {
+        charge(state, &value)?;
+    }
+    Ok(value)
+}
+
+fn is_namespace(object: &DynObject) -> bool {
+    object.type_name().ends_with("::Namespace")
+}
+
 /// Checks a value on its way into a namespace, the only place where a loop can grow one.
-pub(super) fn stored(state: &State, value: Value) -> Result<Value, Error> {
+pub fn stored(state: &State, value: Value) -> Result<Value, Error> {
     charge(state, &value)?;
     // `list + [item]` is lazy, and each layer of that would slow every later walk.
     let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) && !value.is_tuple();
@@ -27,13 +38,16 @@ pub(super) fn stored(state: &State, value: Value) -> Result<Value, Error> {
 
 fn charge_at(state: &State, value: &Value, depth: usize) -> Result<(), Error> {
     let Some(object) = value.as_object() else {
-        return state.consume_fuel(value.as_bytes().map_or(0, |bytes| bytes.len() / BYTES_PER_FUEL) as u64);
+        return state.consume_fuel(value.as_bytes().map_or(0, |bytes| bytes.len() / BYTES_PER_STEP) as u64);
     };
-    if depth > limit::VALUE_DEPTH {
-        return Err(Problem::TooDeep.about("the value"));
+    if depth > VALUE_DEPTH {
+        return Err(super::input::invalid(format_args!("the value exceeds the value depth limit of {VALUE_DEPTH}")));
     }
-    if object.type_name().ends_with("::Namespace") {
-        return Err(Error::new(ErrorKind::InvalidOperation, "a namespace() cannot be compared, or put in another"));
+    if is_namespace(object) {
+        return Err(Error::new(
+            ErrorKind::InvalidOperation,
+            "a namespace() cannot be compared, filtered, or put in another",
+        ));
     }
     let visit = |item: Value| state.consume_fuel(1).and_then(|()| charge_at(state, &item, depth + 1));
     match (value.kind(), object.downcast_ref::<BTreeMap<Value, Value>>()) {
