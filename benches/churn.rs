@@ -53,7 +53,7 @@ pub fn run(scale: Scale) {
         GAUGES.join(" | "),
         "--:|".repeat(4 + GAUGES.len())
     );
-    let mut count = 0;
+    let mut count = 0_usize;
     for reading in 1..=READINGS {
         while started.elapsed() < period * reading {
             let name = format!("c{count}");
