@@ -75,8 +75,9 @@ fn write_stream(path: &Path, count: usize, document: fn(&str) -> String) {
 fn measured(command: &mut Command) -> (String, f64) {
     let (outputs, mut times): (Vec<_>, Vec<_>) = (0..3).map(|_| timed(|| command.output().unwrap())).unzip();
     let output = &outputs[0];
-    let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{command:?}: {printed}");
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    // `check` has no data to print.
+    let printed = String::from_utf8_lossy(if output.stdout.is_empty() { &output.stderr } else { &output.stdout });
     (printed.into_owned(), quantile(&mut times, 0.5))
 }
 
