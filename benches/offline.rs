@@ -86,7 +86,9 @@ fn count_with_sidecar(printed: &str) -> usize {
         let containers = object["spec"]["template"]["spec"]["containers"].as_array().unwrap();
         ["app", "proxy"].iter().all(|name| containers.iter().any(|container| container["name"] == *name))
     };
-    yaml::read_objects(&Source::new("output", printed)).unwrap().iter().filter(has_both).count()
+    // kubectl prints nothing between its documents.
+    let stream = printed.replace("\napiVersion:", "\n---\napiVersion:");
+    yaml::read_objects(&Source::new("output", stream)).unwrap().iter().filter(has_both).count()
 }
 
 pub fn run(scale: Scale) {
