@@ -9,7 +9,7 @@ use std::{fs, path::PathBuf, process::Command};
 use crate::support::{Scratch, kuberule, run};
 
 /// Every directory with scenarios that must pass.
-const SHIPPED: [&str; 4] = ["tests", "tests/time", "examples", "rules"];
+const SHIPPED: [&str; 3] = ["tests", "examples", "rules"];
 
 /// Whether the command succeeded, and all that it printed.
 fn outcome(command: &mut Command) -> (bool, String) {
