@@ -29,11 +29,16 @@ fn live<'c>(command: &'c mut Command, plane: &ControlPlane) -> &'c mut Command {
 
 /// The names and versions of the kinds of object that scenarios most often make.
 fn contents(plane: &ControlPlane) -> String {
-    let kinds = "namespaces,configmaps,secrets,pods,nodes,events,crds,mutatingwebhookconfigurations,validatingwebhookconfigurations";
+    let kinds =
+        "namespaces,configmaps,secrets,pods,nodes,crds,mutatingwebhookconfigurations,validatingwebhookconfigurations";
     let form = "-o=jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.resourceVersion}, {end}";
-    let output = plane.kubectl(&["get", kinds, "--all-namespaces", form], "");
-    assert!(output.status.success());
-    String::from_utf8(output.stdout).unwrap()
+    let list = |kinds, selector| {
+        let output = plane.kubectl(&["get", kinds, "--all-namespaces", "--field-selector", selector, form], "");
+        assert!(output.status.success());
+        String::from_utf8(output.stdout).unwrap()
+    };
+    // The server records Events of its own, such as on the address of a Service that has gone.
+    list(kinds, "") + &list("events", "source=kuberule")
 }
 
 fn start() -> ControlPlane {
