@@ -1,13 +1,14 @@
 //! Makes rendered manifests and fragments fit to write.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use json_patch::Patch;
 use serde_json::{Map, Value, json};
 
 use super::{Halt, Manifest, Run};
 use crate::{
     object::{Instance, KindRef, Name, is_secret, text},
     rule::{Action, Output},
-    schema::{Kind, conform},
+    schema::{Kind, Schema, Segment, Shape, conform},
     yaml::type_name,
 };
 
@@ -69,6 +70,22 @@ impl Run {
         Ok(fragment)
     }
 
+    /// Gives the values of RFC 6902 operations the types that the server stores at their paths.
+    pub(super) fn operations(&self, mut operations: Value, kind: &Kind, action: &Action) -> Result<Patch, Halt> {
+        for operation in operations.as_array_mut().into_iter().flatten() {
+            let keys: Vec<String> = text(operation, "/path").split('/').skip(1).map(Into::into).collect();
+            let below =
+                |schema: Schema, key| if schema.shape() == Shape::List { schema.items() } else { schema.field(key) };
+            let schema = keys.iter().map(String::as_str).fold(kind.schema.clone(), below);
+            if let Some(Err(mut mismatch)) = operation.get_mut("value").map(|value| conform(value, &schema)) {
+                mismatch.path.splice(..0, keys.into_iter().map(Segment::Key));
+                return Err(action.site.error(format!("{}: {mismatch}", kind.kind)).into());
+            }
+        }
+        serde_json::from_value(operations)
+            .map_err(|_| action.site.error("expected RFC 6902 operations, each with `op` and `path`").into())
+    }
+
     pub(super) fn manifest(&self, manifest: Value, output: &Output, action: &Action) -> Result<Manifest, Halt> {
         let refuse = |message: String| Halt::from(action.site.error(message));
         if !manifest["metadata"].is_object() || !manifest["kind"].is_string() {
@@ -102,6 +119,14 @@ impl Run {
             || [name.name(), name.namespace()].iter().any(|part| part.contains(['/', '%']))
         {
             return Err(refuse(format!("a {} needs a `metadata.name`, and names cannot hold `/` or `%`", kind.kind)));
+        }
+        // Names are printed as they are, since a stored one is public. One like this would only be printed.
+        let is_unusual = |part: &str| part.contains(|c| !matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | ':'));
+        if [name.name(), name.namespace()]
+            .into_iter()
+            .any(|part| is_unusual(part) && self.notes.lock().secrets.redact(part) != part)
+        {
+            return Err(refuse(format!("the name of this {} is no DNS name, and holds a Secret's value", kind.kind)));
         }
         let owner = self.input.object.as_ref().filter(|_| output.owned);
         if owner.is_some_and(|owner| owner.kind.namespaced && owner.name.namespace() != name.namespace()) {

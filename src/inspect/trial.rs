@@ -68,7 +68,9 @@ impl Trial {
             })
         };
         let is_passed = (refusal.code == 404 && is_new(&namespace)) || (is_immutable(&refusal.message) && recreates());
-        (!is_passed).then(|| format!("the server would refuse {id}: {}", refusal.redacted(&change.secrets)))
+        (!is_passed).then(|| {
+            change.secrets.redact(&format!("the server would refuse {id}: {}", refusal.redacted(&change.secrets)))
+        })
     }
 }
 

@@ -13,6 +13,8 @@ pub const HIDDEN: &str = "<hidden>";
 /// Shorter values occur in ordinary text by chance, and hiding them there would tell what they are.
 const SHORTEST: usize = 4;
 
+const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
+
 pub fn is_secret(kind: &Kind) -> bool {
     kind.group.is_empty() && kind.kind == "Secret"
 }
@@ -24,6 +26,13 @@ pub struct Secrets(Vec<Arc<str>>);
 impl Secrets {
     /// Remembers the values of a Secret, or of a fragment of one.
     pub fn learn(&mut self, secret: &Value) {
+        self.learn_data(secret);
+        // A rule that reads only the metadata still sees kubectl's copy of the values.
+        let applied = secret.pointer(LAST_APPLIED).and_then(|applied| serde_json::from_str(applied.as_str()?).ok());
+        applied.inspect(|applied| self.learn_data(applied));
+    }
+
+    fn learn_data(&mut self, secret: &Value) {
         let values = |key| secret[key].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str());
         for encoded in values("data") {
             self.learn_text(encoded);
@@ -43,7 +52,10 @@ impl Secrets {
             // Error messages quote values, which escapes their newlines and quotes.
             let escaped = text.escape_debug().to_string();
             // And the path of a call has them percent-encoded.
-            let spellings = [escaped, crate::endpoint::encode(text)];
+            let encoded = crate::endpoint::encode(text);
+            // And a list or a map joins text as JSON.
+            let json = Value::from(text).to_string();
+            let spellings = [escaped, encoded, json.get(1..json.len() - 1).unwrap_or_default().into()];
             self.0.extend(spellings.into_iter().filter(|spelling| spelling != text).map(Into::into));
         }
     }
@@ -80,7 +92,7 @@ impl Secrets {
                 (_, section) => self.hide_copies(section),
             }
         }
-        let applied = object.pointer_mut("/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration");
+        let applied = object.pointer_mut(LAST_APPLIED);
         applied.filter(|_| is_secret).into_iter().for_each(|applied| *applied = HIDDEN.into());
     }
 
@@ -88,7 +100,10 @@ impl Secrets {
         match value {
             Value::String(text) if !self.is_empty() => *text = self.redact(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_copies(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_copies(field)),
+            Value::Object(fields) if !self.is_empty() => {
+                fields.values_mut().for_each(|field| self.hide_copies(field));
+                *fields = std::mem::take(fields).into_iter().map(|(key, field)| (self.redact(&key), field)).collect();
+            }
             _ => {}
         }
     }

@@ -65,6 +65,16 @@ impl Stop {
         Self::Retry { error, at_least: Duration::ZERO, at_most: Duration::MAX }
     }
 
+    fn redacted(self, secrets: &Secrets) -> Self {
+        match self {
+            Self::Halt(halt) => halt.redacted(secrets).into(),
+            Self::Retry { error, at_least, at_most } => {
+                Self::Retry { error: error.reworded(|message| secrets.redact(message)), at_least, at_most }
+            }
+            other => other,
+        }
+    }
+
     /// Gives an error the place of the action that met it.
     fn at(self, site: &Site) -> Self {
         let place = |error: Diagnostic| match (error.site(), error.help_text()) {
@@ -206,7 +216,7 @@ impl Writer<'_> {
         };
         *plan = self.evaluate(rule, input).await;
         self.notes.lock().secrets = plan.secrets.clone();
-        let result = self.commit(rule, object.as_ref(), plan).await;
+        let result = self.commit(rule, object.as_ref(), plan).await.map_err(|stop| stop.redacted(&plan.secrets));
         match object.zip(rule.condition.as_deref()).filter(|_| rule.mode != Mode::Audit) {
             Some((object, name)) => {
                 let written = self.write_condition(&object, name, plan.stance, &result).await;

@@ -1,8 +1,10 @@
 //! The invariants, under broken connections, careless edits and other writers.
 
 mod connections;
+mod limits;
 mod proxy;
 mod removal;
+mod secrets;
 mod seeded;
 mod writers;
 
@@ -13,3 +15,23 @@ use crate::{
     engine::{COPY, config_map, deployment, input, namespace, settle, status, uid, wait_for_value, writes},
     support::{ControlPlane, Engine, Namespace, eventually, eventually_eq},
 };
+
+/// Of a stopped engine, whose hooks would otherwise stay on the shared control plane.
+fn unregister_webhooks(ns: &Namespace) {
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        let name = kuberule::webhook::object_name(&ns.name);
+        ns.get(kind, &name).inspect(|_| ns.delete(kind, &name));
+    }
+}
+
+#[test]
+fn every_test_that_the_reliability_page_cites_exists() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let files = walkdir::WalkDir::new(root.join("tests/suite")).into_iter().flatten();
+    let sources: String = files.flat_map(|file| std::fs::read_to_string(file.path())).collect();
+    let page = std::fs::read_to_string(root.join("docs/reliability.md")).unwrap();
+    let is_test = |code: &&str| code.matches('_').count() > 3 && code.chars().all(|c| c == '_' || c.is_alphanumeric());
+    let cited: Vec<&str> = page.split('`').filter(is_test).collect();
+    assert!(cited.len() > 30);
+    cited.iter().for_each(|name| assert!(sources.contains(&format!("fn {name}(")), "{name}"));
+}
