@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Error, error::has_colour};
+use super::{Error, error::has_colour, print::Secrecy};
 use crate::{
     diagnostic::Diagnostic,
     load,
@@ -60,6 +60,9 @@ pub struct Test {
     engine_kubeconfig: Option<PathBuf>,
 
     #[command(flatten)]
+    secrecy: Secrecy,
+
+    #[command(flatten)]
     webhook: webhook::Options,
 }
 
@@ -70,7 +73,10 @@ impl Test {
         let mut stage = self.stage()?;
         let mut outcomes = Vec::new();
         for scenario in &scenarios {
-            let outcome = scenario::run(scenario, &mut *stage, &mut inputs);
+            let mut outcome = scenario::run(scenario, &mut *stage, &mut inputs);
+            if let Some(failure) = outcome.failure.as_mut().filter(|_| self.secrecy.show_secrets) {
+                failure.secrets = Default::default();
+            }
             // The exit code must tell of failures even if nobody reads on.
             report(&outcome).ok();
             outcomes.push(outcome);

@@ -6,20 +6,23 @@ use similar::TextDiff;
 use crate::{
     diagnostic::{Diagnostic, Site},
     engine::ApiError,
+    object::Secrets,
     yaml,
 };
 
 #[derive(Debug)]
 pub struct Failure {
     pub errors: Vec<Diagnostic>,
-    /// A unified diff from what was expected to what was found, or nothing.
-    pub diff: String,
+    /// What was expected and what was found.
+    compared: Option<Box<[Value; 2]>>,
+    /// The values that are hidden in those.
+    pub secrets: Secrets,
     pub notes: Vec<String>,
 }
 
 impl From<Vec<Diagnostic>> for Failure {
     fn from(errors: Vec<Diagnostic>) -> Self {
-        Self { errors, diff: String::new(), notes: Vec::new() }
+        Self { errors, compared: None, secrets: Secrets::default(), notes: Vec::new() }
     }
 }
 
@@ -37,9 +40,15 @@ impl From<ApiError> for Failure {
 
 impl Failure {
     pub(super) fn mismatch(error: Diagnostic, expected: &Value, found: &Value) -> Self {
-        let [expected, found] = [expected, found].map(yaml::write);
+        Self { compared: Some([expected.clone(), found.clone()].into()), ..error.into() }
+    }
+
+    fn diff(&self) -> String {
+        let Some(mut compared) = self.compared.clone() else { return String::new() };
+        compared.iter_mut().for_each(|value| self.secrets.hide_copies(value));
+        let [expected, found] = compared.each_ref().map(yaml::write);
         let diff = TextDiff::from_lines(&expected, &found);
-        Self { diff: diff.unified_diff().context_radius(8).header("expected", "found").to_string(), ..error.into() }
+        diff.unified_diff().context_radius(8).header("expected", "found").to_string()
     }
 
     pub(super) fn noting(mut self, notes: impl IntoIterator<Item = String>) -> Self {
@@ -64,6 +73,6 @@ impl Failure {
         };
         let errors = self.errors.iter().map(|error| error.render(colour));
         let notes = self.notes.iter().map(|note| format!("note: {note}"));
-        errors.chain(self.diff.lines().map(paint)).chain(notes).collect::<Vec<_>>().join("\n")
+        errors.chain(self.diff().lines().map(paint)).chain(notes).collect::<Vec<_>>().join("\n")
     }
 }

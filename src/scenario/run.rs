@@ -75,7 +75,8 @@ pub fn run<'s>(scenario: &'s Scenario, stage: &mut dyn Stage, inputs: &mut Input
             has_expected: false,
             last_act: scenario.site.clone(),
         };
-        run.play().map_err(|failure| {
+        run.play().map_err(|mut failure| {
+            run.secrets().iter().for_each(|secret| failure.secrets.learn(secret));
             let notes = run.troubles().into_iter().map(|(holder, trouble)| describe(&holder, &trouble));
             let news: Vec<_> =
                 notes.filter(|note| failure.errors.iter().all(|error| error.message() != note)).collect();
@@ -129,6 +130,12 @@ impl Run<'_> {
                 .into());
         }
         self.refuse_surprises()
+    }
+
+    fn secrets(&self) -> Vec<serde_json::Value> {
+        let mut world = self.world.lock();
+        let kind = world.catalog().resolve("Secret", Some("v1")).ok();
+        kind.and_then(|kind| world.list(&kind).ok()).unwrap_or_default()
     }
 
     fn with_values(&self, scope: &Scope) -> Scope {

@@ -149,7 +149,8 @@ fn f19_a_secret_value_is_shown_nowhere() {
     for command in ["render rules", "render rules --diff", "explain ResourceQuota/subject rules"] {
         leaks.search(command, &kuberule(&engine, &format!("{command} -f {}", file.display()), false), "<hidden>");
     }
-    leaks.search("test", &kuberule(&engine, "test rules", false), "a step that fails");
+    leaks.search("test", &kuberule(&engine, "test rules", false), "odd: <hidden>");
+    assert!(kuberule(&engine, "test rules --show-secrets", false).contains(&BASE64_STANDARD.encode(VALUES[0].1)));
     leaks.search("diff", &kuberule(&engine, "diff rules", true), "<hidden>");
     engine.start();
     eventually("the last rules are rehearsed", || ["call ", "Secret"].iter().all(|it| engine.stdout().contains(it)));

@@ -88,7 +88,7 @@ fn a_mismatch_shows_its_line_and_only_what_differs() {
     let (passed, printed) = outcome(&mut Bundle::new(RULES, &tests).test());
     assert!(!passed && printed.contains("rule.test.yaml:6:7"), "{printed}");
     let changes: Vec<&str> = printed.lines().filter(|line| line.starts_with(['-', '+'])).collect();
-    assert_eq!(changes, ["--- expected", "+++ found", "-  text: bye", "+  text: hello A"]);
+    assert_eq!(changes, ["--- expected", "+++ found", "-  text: bye", "+  text: <hidden>"]);
 }
 
 #[test]
