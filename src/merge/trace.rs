@@ -74,7 +74,21 @@ impl Trace {
         now.is_empty() || now.contains(&live) || echoed
     }
 
+    fn is_removal(&self) -> bool {
+        matches!(self.change, Some(Change::Replaced { was: Some(_), .. })) && self.is_ours(None)
+    }
+
+    /// The server drops a map or a list whose last entry a patch has removed. This is what it dropped.
+    fn emptied(&self) -> Option<Value> {
+        let removal = self.children.values().find(|child| child.is_removal())?;
+        let is_list = matches!(removal.change, Some(Change::Replaced { at: Some(_), .. }));
+        (!matches!(self.change, Some(Change::Replaced { .. }))).then(|| if is_list { json!([]) } else { json!({}) })
+    }
+
     pub fn note_made(&mut self, shape: Shape) {
+        if self.emptied().is_some() {
+            return self.children.retain(|_, child| child.is_removal());
+        }
         self.children.clear();
         self.change = Some(if shape == Shape::Struct { Change::Struct } else { Change::Container });
     }
@@ -114,6 +128,8 @@ impl Trace {
             let keepers: Vec<_> =
                 keepers.iter().filter_map(|(holder, fields)| Some((*holder, fields.get(step)?))).collect();
             let (mut child, at) = children.take(step);
+            let emptied = (child.is_none() && !children.is_list()).then(|| trace.emptied()).flatten();
+            child = child.or_else(|| emptied.clone());
             let mut new_at = None;
             if let Some(Change::Replaced { was, at, .. }) = &trace.change {
                 // Whoever holds a branch here merged into the base, so a replaced value is not theirs to keep.
@@ -145,7 +161,7 @@ impl Trace {
                 if goes || keepers.is_empty() {
                     *trace = Self::default();
                 }
-                child.take_if(|_| goes);
+                child.take_if(|child| goes || emptied.as_ref() == Some(child));
             } else {
                 *trace = Self::default();
             }

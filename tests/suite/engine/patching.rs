@@ -200,3 +200,37 @@ fn a_custom_resource_merges_by_its_own_keys_and_status_goes_to_the_subresource()
     eventually_eq(|| ns.field(&kind, "w", "/spec"), original["spec"].clone());
     assert_eq!(ns.field(&kind, "w", "/status/painted"), Value::Null);
 }
+
+#[test]
+fn removing_the_last_entry_of_a_map_or_a_list_is_undone() {
+    let ns = namespace();
+    let before = ns.create(
+        "
+kind: PodTemplate
+metadata: {name: web, labels: {only: label}, annotations: {only: ''}}
+template:
+  spec:
+    containers: [{name: web, image: web}]
+    nodeSelector: {only: key}
+    volumes: [{name: only, emptyDir: {}}]",
+    );
+    let remove = "
+rule: remove
+watch: {kind: PodTemplate, namespace: $NS}
+when: object.metadata.labels.only
+actions:
+  - patch:
+      metadata: {labels: {only: null}, annotations: {only: null}}
+      template: {spec: {nodeSelector: {only: null}, volumes: [{name: only, $patch: delete}]}}
+";
+    let add = "---\n{rule: then-add, watch: {kind: PodTemplate, namespace: $NS}, actions: [{patch: {template: {spec: {nodeSelector: {new: key}}}}}]}";
+    let field = |pointer| ns.field("PodTemplate", "web", pointer);
+    let engine = Engine::run(&ns, remove);
+    eventually_eq(|| field("/template/spec/volumes"), Value::Null);
+    engine.set_rules(&format!("{remove}{add}"));
+    eventually_eq(|| field("/template/spec/nodeSelector"), json!({"new": "key"}));
+    engine.set_rules("{rule: remove, mode: retire}\n---\n{rule: then-add, mode: retire}");
+    for pointer in ["/metadata/labels", "/metadata/annotations", "/template"] {
+        eventually_eq(|| field(pointer), before.pointer(pointer).cloned().unwrap());
+    }
+}
