@@ -3,11 +3,17 @@
 //! kube's `watcher` parses each object whole. This one hands over unparsed sections, so that the fields that no rule
 //! reads are only ever skipped.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use http::header::ACCEPT;
+use http::header::{ACCEPT, WARNING};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -78,6 +84,18 @@ fn is_expired(error: &ApiError) -> bool {
     error.code == 410 || error.message.contains("Too large resource version")
 }
 
+/// Logs once what the server says of a kind, such as that it is deprecated.
+fn log_warnings(response: &http::Response<Body>) {
+    const MOST: usize = 100;
+    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    for warning in response.headers().get_all(WARNING).iter().filter_map(|warning| warning.to_str().ok()) {
+        let mut logged = LOGGED.lock();
+        if logged.len() < MOST && logged.insert(warning.into()) {
+            tracing::warn!("the API server warns: {}", warning.trim_start_matches("299 - "));
+        }
+    }
+}
+
 impl Source {
     pub async fn follow(self, mut report: impl FnMut(Event)) {
         let (mut version, mut pause) = (None::<Version>, SHORTEST_RETRY);
@@ -89,6 +107,11 @@ impl Source {
             };
             match &result {
                 Err(error) if is_expired(error) => version = None,
+                // Some aggregated APIs, such as metrics, can only be listed.
+                Err(error) if error.code == 405 && version.take().is_some() => {
+                    report(Event::Failed(None));
+                    tokio::time::sleep(self.timeout).await;
+                }
                 Err(error) => report(Event::Failed(Some(error))),
                 Ok(()) => pause = SHORTEST_RETRY,
             }
@@ -111,12 +134,8 @@ impl Source {
         }
         let partial =
             if self.metadata_only { format!("application/json;as={form};g=meta.k8s.io;v=v1,") } else { String::new() };
-        api::open(
-            &self.client,
-            http::Request::get(uri).header(ACCEPT, format!("{partial}application/json")),
-            Body::empty(),
-        )
-        .await
+        let request = http::Request::get(uri).header(ACCEPT, format!("{partial}application/json"));
+        api::open(&self.client, request, Body::empty()).await.inspect(log_warnings)
     }
 
     pub(super) async fn list(&self, report: &mut impl FnMut(Event)) -> Result<Version, ApiError> {

@@ -202,3 +202,26 @@ fn a_watch_that_is_behind_but_still_delivers_has_not_stalled() {
         }
     });
 }
+
+#[test]
+fn a_kind_that_cannot_be_watched_is_listed_again_and_again() {
+    let ns = namespace();
+    ns.create(input("a", "1"));
+    let mut engine = Engine::new(&ns).with_args(&["--watch-timeout=1s"]);
+    let proxy = Proxy::before(&mut engine);
+    proxy.set_faults(|_, uri| uri.contains("watch=true").then_some(Fault::Refuse(405)));
+    engine.set_rules(COPY);
+    engine.start();
+    wait_for_value(&ns, "out-a", "1");
+    ns.apply(input("a", "2"));
+    wait_for_value(&ns, "out-a", "2");
+    ns.delete("ConfigMap", "a");
+    ns.wait_until_gone("ConfigMap", "out-a");
+}
+
+#[test]
+fn the_server_s_warning_of_a_deprecated_kind_is_logged() {
+    let ns = namespace();
+    let engine = Engine::run(&ns, "{rule: old, watch: {kind: Endpoints, namespace: $NS}, actions: [{warn: seen}]}");
+    engine.wait_for_log("Endpoints is deprecated");
+}
