@@ -27,9 +27,12 @@ impl Request {
     /// `object`, `old` and `request`, as rules see them.
     pub(super) fn variables(&self) -> Variables {
         let metadata = |key: &str| self.object["metadata"][key].as_str().unwrap_or_default().into();
+        let api_version = self.object["apiVersion"].as_str().unwrap_or_default();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let request = minijinja::Value::from_pairs([
             ("uid", self.uid.as_str().into()),
             ("operation", to_template(&json!(self.operation))),
+            ("kind", to_template(&json!({"group": group, "version": version, "kind": self.object["kind"]}))),
             ("name", metadata("name")),
             ("namespace", metadata("namespace")),
             ("userInfo", to_template(&self.user_info)),

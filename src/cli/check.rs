@@ -23,7 +23,7 @@ impl Check {
     pub fn run(self) -> Result<ExitCode, Error> {
         let (rules, mut catalog) = (self.rules.compile()?, Catalog::builtin());
         for file in &self.filename {
-            learn_kinds(&mut catalog, &load::objects(file)?)?;
+            learn_kinds(&mut catalog, &load::objects(file)?, &rules)?;
         }
         let mut errors = Vec::new();
         for (path, bundle) in self.rules.paths.iter().zip(rules.bundles()) {

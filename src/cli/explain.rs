@@ -18,7 +18,7 @@ use crate::{
     inspect::{self, Question, Section, Trial},
     live::{api, config_maps},
     load,
-    memory::{Simulation, learn_kinds},
+    memory::{Simulation, assume_absent_kinds, learn_kinds},
     object::{Name, ObjectId, Stored},
     process::{
         client::Clients,
@@ -152,8 +152,8 @@ impl Explain {
         for file in &self.filename {
             objects.extend(load::objects(file)?);
         }
-        learn_kinds(&mut simulation.catalog, &objects)?;
-        rules.kinds().iter().for_each(|kind| crate::memory::assume_kind(&mut simulation.catalog, kind, true));
+        learn_kinds(&mut simulation.catalog, &objects, &rules)?;
+        assume_absent_kinds(&mut simulation.catalog, &rules);
         objects.into_iter().try_for_each(|object| simulation.insert(object).map(drop))?;
 
         let kind = self.object.kind(&simulation.catalog)?;

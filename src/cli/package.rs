@@ -53,7 +53,7 @@ impl Package {
 
     fn rights(&self, rules: &RuleSet) -> Result<Vec<Value>, Error> {
         let (mut catalog, mut objects) = (Catalog::builtin(), Vec::new());
-        self.crds.iter().try_for_each(|path| learn_kinds(&mut catalog, &load::objects(path)?))?;
+        self.crds.iter().try_for_each(|path| learn_kinds(&mut catalog, &load::objects(path)?, rules))?;
         for bundle in rules.bundles() {
             let rights = rbac::derive(bundle, &catalog, &self.engine);
             if !rights.unknown.is_empty() {

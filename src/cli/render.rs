@@ -22,7 +22,7 @@ use crate::{
     diagnostic::Diagnostic,
     engine::{Engine, Trouble},
     load,
-    memory::{Fact, Simulation, learn_kinds},
+    memory::{Fact, Simulation, assume_absent_kinds, learn_kinds},
     object::{ObjectId, Secrets},
     reload, yaml,
 };
@@ -143,7 +143,11 @@ impl Render {
         for file in files {
             objects.extend(load::objects(file)?);
         }
-        learn_kinds(&mut simulation.catalog, &objects)?;
+        let rules = simulation.engine.rules();
+        learn_kinds(&mut simulation.catalog, &objects, &rules)?;
+        for kind in assume_absent_kinds(&mut simulation.catalog, &rules) {
+            eprintln!("note: the input has no {kind} and no CRD for it, so the rules find none");
+        }
         let (mut originals, mut errors) = (HashMap::new(), Vec::new());
         let (admission, user) =
             (simulation.admission(), json!({"username": self.user, "groups": ["system:authenticated"]}));

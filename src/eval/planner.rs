@@ -249,10 +249,7 @@ impl Planner {
             rule::Effect::Edit(body) => {
                 let edit = |rendered: Json| {
                     let edit = match rendered {
-                        Json::Array(_) => Edit::Operations(
-                            serde_json::from_value(rendered)
-                                .map_err(|_| refuse("expected RFC 6902 operations, each with `op` and `path`"))?,
-                        ),
+                        Json::Array(_) => Edit::Operations(self.run.operations(rendered, &target.kind, action)?),
                         _ => Edit::Merge(fragment(rendered)?),
                     };
                     Ok(Effect::Edit { target: target.clone(), edit })

@@ -1,22 +1,101 @@
 //! The kinds that are known without a cluster.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::{
     diagnostic::Diagnostic,
     object::{KindRef, ObjectId, text},
-    schema::{Catalog, Kind, Schema},
+    rule::{Effect, Place, Rule, RuleSet, Selector},
+    schema::{Catalog, Kind, ResolveError, Schema},
 };
 
+/// Stands for the group of a kind that neither the rules nor the input place in one.
+const UNKNOWN_VERSION: &str = "unknown.invalid/v1";
+
 /// Adds the CRDs among `objects`, and then assumes a kind for each object that still has none.
-pub fn learn_kinds(catalog: &mut Catalog, objects: &[Value]) -> Result<(), Diagnostic> {
+pub fn learn_kinds(catalog: &mut Catalog, objects: &[Value], rules: &RuleSet) -> Result<(), Diagnostic> {
     for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
         catalog.add_crd(crd).map_err(|error| Diagnostic::general(format!("{}: {error}", ObjectId::of(crd))))?;
     }
-    for object in objects {
-        assume_kind(catalog, &KindRef::of(object), !text(object, "/metadata/namespace").is_empty());
+    let (placed, unplaced): (Vec<_>, Vec<_>) =
+        objects.iter().partition(|object| !text(object, "/metadata/namespace").is_empty());
+    placed.into_iter().for_each(|object| assume_kind(catalog, &KindRef::of(object), true));
+    for object in unplaced {
+        let name = KindRef::of(object);
+        if resolve(catalog, &name).is_none() {
+            // What a server has exported lacks a namespace only if it has none.
+            let is_namespaced = text(object, "/metadata/uid").is_empty()
+                && rules.rules().any(|rule| expects_namespace(rule, &name, catalog));
+            assume_kind(catalog, &name, is_namespaced);
+        }
     }
     Ok(())
+}
+
+/// Assumes the kinds that rules name with an `apiVersion`: namespaced, unless a rule writes one and has no namespace for it.
+pub fn assume_named_kinds(catalog: &mut Catalog, rules: &RuleSet) {
+    for name in rules.kinds() {
+        if resolve(catalog, &name).is_none() {
+            let is_unplaced =
+                |rule: &Arc<Rule>| !has_home(rule, catalog) && written_at_home(rule).any(|kind| *kind == name);
+            let is_namespaced = !rules.rules().any(is_unplaced);
+            assume_kind(catalog, &name, is_namespaced);
+        }
+    }
+}
+
+/// Lets rules find nothing of a custom kind of which only the name is known. Returns those kinds.
+pub fn assume_absent_kinds(catalog: &mut Catalog, rules: &RuleSet) -> Vec<String> {
+    assume_named_kinds(catalog, rules);
+    let is_absent = |name: &KindRef| match catalog.resolve(&name.kind, None) {
+        Err(ResolveError::Unknown { suggestion, .. }) => {
+            suggestion.is_none_or(|known| !catalog.is_slip(&name.kind, &known))
+                && rules.rules().flat_map(|rule| outputs(rule)).all(|(written, _)| written != name)
+        }
+        _ => false,
+    };
+    let absent = rules.kinds().into_iter().filter(|name| name.api_version.is_none() && is_absent(name));
+    let absent: Vec<String> = absent.map(|name| name.kind).collect();
+    absent.iter().for_each(|kind| assume_kind(catalog, &KindRef::new(kind, Some(UNKNOWN_VERSION)), true));
+    absent
+}
+
+fn resolve(catalog: &Catalog, name: &KindRef) -> Option<Arc<Kind>> {
+    catalog.resolve(&name.kind, name.api_version.as_deref()).ok()
+}
+
+fn outputs(rule: &Rule) -> impl Iterator<Item = &(KindRef, Place)> {
+    rule.all_actions().flat_map(|action| match &action.effect {
+        Effect::Apply(output) | Effect::Create(output) => output.kinds.as_slice(),
+        _ => &[],
+    })
+}
+
+/// The kinds that a rule writes without naming a namespace.
+fn written_at_home(rule: &Rule) -> impl Iterator<Item = &KindRef> {
+    outputs(rule).filter(|(_, place)| *place == Place::Default).map(|(kind, _)| kind)
+}
+
+/// Whether the rule's `object` may give a default namespace.
+fn has_home(rule: &Rule, catalog: &Catalog) -> bool {
+    let mut kinds = rule.subject.iter().flat_map(|subject| &subject.kinds);
+    kinds.any(|name| resolve(catalog, name).is_none_or(|kind| kind.namespaced || kind.kind == "Namespace"))
+}
+
+/// Whether the rule makes sense only if objects of this kind have a namespace.
+fn expects_namespace(rule: &Rule, name: &KindRef, catalog: &Catalog) -> bool {
+    let selects = |selector: &Selector| selector.kinds.iter().any(|kind| kind.agrees_with(name));
+    let sources = &rule.facts.sources;
+    let found_at_home = sources.values().filter(|source| source.namespace.is_none() && !source.is_list());
+    let mut at_home = written_at_home(rule).chain(found_at_home.flat_map(|source| &source.kinds));
+    let namespace_reads = rule.facts.paths.iter().filter(|(_, read)| read.path == ["metadata", "namespace"]);
+
+    sources.values().any(|source| source.namespace.is_some() && selects(source))
+        || namespace_reads.filter_map(|(id, _)| sources.get(id)).any(|source| selects(source))
+        || rule.subject.as_deref().is_some_and(selects)
+            && at_home.any(|kind| resolve(catalog, kind).is_some_and(|kind| kind.namespaced))
 }
 
 /// Lets a kind exist without its CRD, with no schema. In a built-in group, an unknown kind is a mistake.

@@ -16,10 +16,10 @@ use bytes::Bytes;
 pub use cluster::{Event, Store, stamp};
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
-pub use kinds::{assume_kind, learn_kinds};
+pub use kinds::{assume_absent_kinds, assume_kind, learn_kinds};
 use parking_lot::Mutex;
 pub use script::{CollectionFact, Fact, ProbeFact, RemoteFact, ReplyFact, Script};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     admission::{Admission, Verdict},
@@ -27,7 +27,7 @@ use crate::{
     diagnostic::Diagnostic,
     endpoint::{Call, CallOutcome, Feed},
     engine::{ApiError, Cluster, Engine, Inventory, Order, Request, Settings, Verb, WatchSpec},
-    object::{Instance, KindRef, Name, ObjectId, Stored, Version},
+    object::{Instance, KindRef, Name, ObjectId, Stored, Version, text},
     rule::RuleSet,
     schema::{Catalog, Kind},
 };
@@ -144,8 +144,19 @@ impl Simulation {
         mut object: Value,
         user: &Value,
     ) -> Result<(Option<Arc<Value>>, Verdict), Diagnostic> {
+        let generated = self.generated_name(&object);
+        let set_name = |object: &mut Value, name: Value| {
+            if generated.is_some() {
+                json_patch::merge(object, &json!({"metadata": {"name": name}}));
+            }
+        };
+        set_name(&mut object, json!(generated));
         let kind = self.place(&mut object)?;
-        let mut verb = admission.concerns(&object).then(|| Verb::Create(object.clone()));
+        let mut verb = admission.concerns(&object).then(|| {
+            let mut sent = object.clone();
+            set_name(&mut sent, Value::Null);
+            Verb::Create(sent)
+        });
         let admit = |verb| self.door(admission).admit(&kind, &Name::of(&object), verb, user, Cause::Write);
         let verdict = verb.as_mut().map(admit).unwrap_or_default();
         if !verdict.denials.is_empty() {
@@ -153,11 +164,19 @@ impl Simulation {
         }
         let mut store = self.memory.store.lock();
         let given = store.insert(&kind, object, self.now());
-        if let Some(Verb::Create(changed)) = verb.filter(|_| !verdict.patch.is_empty()) {
+        if let Some(Verb::Create(mut changed)) = verb.filter(|_| !verdict.patch.is_empty()) {
+            set_name(&mut changed, json!(generated));
             self.memory.writes.lock().push(("admit", ObjectId::of(&changed)));
             store.insert(&kind, changed, self.now());
         }
         Ok((Some(given), verdict))
+    }
+
+    /// The name that a server gives, after admission, to an object with only a `generateName`.
+    fn generated_name(&self, object: &Value) -> Option<String> {
+        let prefix = text(object, "/metadata/generateName");
+        (!prefix.is_empty() && text(object, "/metadata/name").is_empty())
+            .then(|| format!("{prefix}{:05}", self.memory.store.lock().version))
     }
 
     /// A user's request, which `admit` rules see first.
@@ -179,9 +198,7 @@ impl Simulation {
 
     /// Tells the engine which kinds there are, and gives the `admit` rules for those.
     pub fn admission(&mut self) -> Admission {
-        for kind in self.engine.rules().kinds() {
-            assume_kind(&mut self.catalog, &kind, true);
-        }
+        kinds::assume_named_kinds(&mut self.catalog, &self.engine.rules());
         self.engine.set_catalog(self.catalog.clone());
         let resolve = |name: &KindRef| self.catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
         Admission::new(&self.engine.rules(), HOME, resolve)

@@ -12,7 +12,7 @@ use crate::{schema::Kind, units::labels::Selector};
 pub struct FieldPath(pub Vec<String>);
 
 impl FieldPath {
-    /// `\.` is a dot within a key. Label and annotation keys need no escapes.
+    /// `\.` is a dot within a key. Label and annotation keys need no escapes. `[0]`, `['key']` and `[*]` are taken too.
     pub fn parse(text: &str) -> Self {
         let mut keys = vec![String::new()];
         let mut chars = text.chars();
@@ -20,10 +20,15 @@ impl FieldPath {
             let in_key = matches!(&keys[..], [.., parent, map, _] if parent == "metadata" && (map == "labels" || map == "annotations"));
             match (char, keys.last_mut()) {
                 ('\\', Some(key)) => key.extend(chars.next()),
+                ('[', _) => {
+                    let inner: String = chars.by_ref().take_while(|char| *char != ']').collect();
+                    keys.push(inner.trim_matches(['"', '\'', '*']).into());
+                }
                 (char, Some(key)) if char != '.' || in_key => key.push(char),
                 _ => keys.push(String::new()),
             }
         }
+        keys.retain(|key| !key.is_empty());
         Self(keys)
     }
 
@@ -35,6 +40,9 @@ impl FieldPath {
     pub fn values(&self, object: &Value) -> Vec<String> {
         fn collect(value: &Value, path: &[String], found: &mut Vec<String>) {
             match (value, path) {
+                (Value::Array(_), [key, rest @ ..]) if let Ok(at) = key.parse::<usize>() => {
+                    collect(&value[at], rest, found)
+                }
                 (Value::Array(items), _) => items.iter().for_each(|item| collect(item, path, found)),
                 (Value::Null, _) => {}
                 (_, [key, rest @ ..]) => collect(&value[key], rest, found),

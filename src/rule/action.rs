@@ -74,6 +74,10 @@ pub enum Body {
     File(File),
 }
 
+fn names_file(node: &Node) -> bool {
+    node.value().as_str().is_some_and(|name| !is_template(name))
+}
+
 pub(super) fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
@@ -81,7 +85,7 @@ pub(super) fn is_template(text: &str) -> bool {
 impl Body {
     pub(super) fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         match node.value() {
-            Value::String(name) if !is_template(name) => compiler.file(node).map(Self::File),
+            _ if names_file(node) => compiler.file(node).map(Self::File),
             Value::String(_) | Value::Object(_) | Value::Array(_) => {
                 Ok(Self::Inline(Tree::compile(node)?, node.clone()))
             }
@@ -177,9 +181,32 @@ impl Action {
         }
         let id = compiler.id();
         let tree = |key| node.get(key).as_ref().map(Tree::compile).transpose();
+        let output = |body: &Node| {
+            Output::compile(node, body, &spec, compiler).map(if verb == "apply" {
+                Effect::Apply
+            } else {
+                Effect::Create
+            })
+        };
         let effect = match verb {
-            "apply" => Effect::Apply(Output::compile(node, &value, &spec, compiler)?),
-            "create" => Effect::Create(Output::compile(node, &value, &spec, compiler)?),
+            "apply" | "create" if value.items().iter().any(names_file) => {
+                let member = |item: &Node| {
+                    Ok(Self {
+                        id: compiler.id(),
+                        verb,
+                        reached: Default::default(),
+                        site: item.site(),
+                        each: None,
+                        definitions: Definitions::compile(&[], compiler)?,
+                        condition: None,
+                        target: None,
+                        effect: output(item)?,
+                        takes_back: false,
+                    })
+                };
+                Effect::Group(value.items().iter().map(member).collect::<Result<_, Diagnostic>>()?)
+            }
+            "apply" | "create" => output(&value)?,
             "patch" if value.value().is_array() => {
                 return Err(value
                     .site()
@@ -208,7 +235,7 @@ impl Action {
             node.get(if verb == "delete" { verb } else { "target" }).filter(|target| target.value() != "object");
         Ok(Self {
             id,
-            verb,
+            verb: if matches!(effect, Effect::Group(_)) { "actions" } else { verb },
             reached: Default::default(),
             site: value.key_site(),
             each: Each::compile(node, compiler)?,

@@ -194,7 +194,7 @@ fn document_key(node: &Node) -> Result<&'static str, Diagnostic> {
         let error = node.site().error("expected a document with `rule`, `values`, `shared`, `account` or `endpoint`");
         match node.entries().first() {
             _ if node.get("apiVersion").is_some() => {
-                error.help("this is a manifest: move it out of the rules, or `apply` it from one")
+                error.help("this is a manifest: to `apply` it, name its file *.j2 or move it under templates/")
             }
             Some((key, _)) => error.suggest(key, DOCUMENT_KEYS),
             None => error,

@@ -106,6 +106,11 @@ impl Catalog {
         choose(word, self.spelled(word))?.ok_or_else(|| self.unknown(word, None))
     }
 
+    /// Whether `written` is `known` with one wrong letter, or a spelling that only kubectl takes.
+    pub fn is_slip(&self, written: &str, known: &str) -> bool {
+        strsim::osa_distance(&written.to_lowercase(), &known.to_lowercase()) <= 1 || self.find(written).is_ok()
+    }
+
     fn named(&self, kind: &str) -> impl Iterator<Item = &Arc<Kind>> + use<'_> {
         self.by_kind.get(kind).into_iter().flatten().map(|entry| &entry.kind)
     }

@@ -56,6 +56,10 @@ impl KindScan {
         if margin > self.margin {
             return;
         }
+        // The manifests of a `List` are its items.
+        if key == "items" && self.keys.iter().any(|key| matches!(key, Key::Kind(Some(kind), _) if kind == "List")) {
+            return self.keys.clear();
+        }
         let computed = !value.ends_with('\n') && after.get(content.len()..).is_some_and(|next| next.starts_with("{{"));
         let word = match value.split_once(" #") {
             Some((word, _)) => word,
@@ -104,6 +108,7 @@ impl KindScan {
 
     pub fn finish(mut self) -> Vec<FileKind> {
         self.end_document();
+        self.found.retain(|found| found.kind != "List");
         self.found
     }
 }

@@ -20,7 +20,7 @@ impl Linter<'_> {
         let report = site.error(error.to_string());
         let ResolveError::Unknown { suggestion, .. } = &error else { return self.report(report, true) };
         let Some(api_version) = name.api_version.as_deref() else {
-            if suggestion.as_ref().is_some_and(|known| self.is_slip(&name.kind, known)) {
+            if suggestion.as_ref().is_some_and(|known| self.catalog.is_slip(&name.kind, known)) {
                 self.report(report.help("if it is a custom kind, give its `apiVersion`"), false);
             }
             return;
@@ -32,16 +32,11 @@ impl Linter<'_> {
             let may_be_newer = in_group.peek().is_some() && in_group.all(|kind| kind.api_version() != api_version);
             let is_near = suggestion
                 .as_ref()
-                .is_some_and(|known| known.starts_with("apiVersion") || self.is_slip(&name.kind, known));
+                .is_some_and(|known| known.starts_with("apiVersion") || self.catalog.is_slip(&name.kind, known));
             self.report(report, is_near && !may_be_newer);
         } else if !is_collection(api_version) && self.is_near_known_kind(name, group) {
             self.report(report, false);
         }
-    }
-
-    /// One wrong letter, or a spelling that only kubectl takes.
-    fn is_slip(&self, written: &str, known: &str) -> bool {
-        strsim::osa_distance(&written.to_lowercase(), &known.to_lowercase()) <= 1 || self.catalog.find(written).is_ok()
     }
 
     /// A group may have kinds whose CRDs are not at hand, so only what is nearly a known kind of it counts.

@@ -17,6 +17,9 @@ fn first_unknown(path: &[String], schema: &Schema) -> Option<(usize, Schema)> {
     for (at, key) in path.iter().enumerate() {
         if schema.shape() == Shape::List {
             schema = schema.items();
+            if key.parse::<usize>().is_ok() {
+                continue;
+            }
         }
         if schema.shape() == Shape::Struct && !schema.is_open() && !schema.has_field(key) {
             return Some((at, schema));

@@ -168,3 +168,97 @@ fn check_shows_the_place_the_line_and_a_suggestion() {
     }
     assert!(offline(&[("r.yaml", COPY)], &["check", "r.yaml"], "").0.status.success());
 }
+
+/// The objects that a successful `render` prints, and its stderr.
+fn rendered(rules: &str, objects: &str) -> (Value, String) {
+    let list = "apiVersion: v1\nkind: List\nitems:\n- apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: listed}\n";
+    let files = [("r.yaml", rules), ("list.j2", list)];
+    let (output, stdout, stderr) = offline(&files, &["render", "r.yaml", "-f", "-", "-o", "json"], objects);
+    assert!(output.status.success(), "{rules}\n{stderr}");
+    (serde_json::from_str::<Value>(&stdout).unwrap()["items"].take(), stderr)
+}
+
+const WIDGET: &str = "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}";
+
+#[test]
+fn a_custom_kind_without_its_crd_has_the_scope_that_the_rules_need() {
+    let (widget, label) = ("watch: {kind: Widget}", "patch: {metadata: {labels: {a: b}}}");
+    let issuer = "apply: {apiVersion: example.com/v1, kind: Issuer, metadata: {name: i}}";
+    let default = || json!("default");
+    for (head, action, namespace) in [
+        (widget, "apply: {kind: Secret, metadata: {name: s}}", default()),
+        (widget, "patch: {spec: {in: '{{ object.metadata.namespace }}'}}", default()),
+        ("watch: {kind: Widget, namespace: default}", label, default()),
+        ("watch: {kind: Widget}, lookup: {a: {kind: ConfigMap, name: a}}, when: a", label, default()),
+        (widget, label, Value::Null),
+        (widget, "apply: {kind: Secret, metadata: {name: s, namespace: '{{ object.metadata.name }}'}}", json!("w")),
+        (widget, issuer, Value::Null),
+        ("description: once", issuer, Value::Null),
+        ("watch: {kind: ConfigMap}", issuer, default()),
+    ] {
+        let rule = format!("{{rule: r, {head}, actions: [{{{action}}}]}}");
+        let (items, _) = rendered(&rule, &format!("{WIDGET}\n---\n{INPUT}"));
+        assert!(items[0].is_object() && items[0]["metadata"]["namespace"] == namespace, "{rule}\n{items}");
+    }
+
+    let placed = WIDGET.replace("name: w", "name: placed, namespace: shop");
+    let (items, _) =
+        rendered(&format!("{{rule: r, {widget}, actions: [{{{label}}}]}}"), &format!("{WIDGET}\n---\n{placed}"));
+    assert_eq!([&items[0]["metadata"]["namespace"], &items[1]["metadata"]["namespace"]], ["default", "shop"]);
+}
+
+#[test]
+fn a_custom_kind_that_the_input_lacks_has_no_objects_unless_it_is_a_slip() {
+    let rule = "{rule: r, watch: {kind: ConfigMap}, lookup: {found: {kind: Route}}, when: not found, actions: [{edit: {data: {k: new}}}]}";
+    let (items, stderr) = rendered(rule, INPUT);
+    assert_eq!(items[0]["data"]["k"], "new");
+    assert!(stderr.contains("note: the input has no Route"), "{stderr}");
+
+    let (output, _, stderr) =
+        offline(&[("r.yaml", &rule.replace("Route", "Secrett"))], &["render", "r.yaml", "-f", "-"], INPUT);
+    assert!(!output.status.success() && stderr.contains("did you mean `Secret`"), "{stderr}");
+}
+
+const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {containers: [{name: a}, {name: b}]}}";
+
+#[test]
+fn render_names_an_object_with_generate_name_after_admission() {
+    let rule = "{rule: r, admit: {kind: Pod}, actions: [{patch: {metadata: {labels: {saw: '{{ object.metadata.name | default(request.kind.kind) }}'}}}}]}";
+    let pod = POD.replace("name: p", "generateName: web-");
+    let (items, _) = rendered(rule, &format!("{pod}\n---\n{pod}"));
+    assert_eq!(items.as_array().unwrap().len(), 2);
+    assert_eq!(items[0]["metadata"]["labels"]["saw"], "Pod");
+    assert!(items[0]["metadata"]["name"].as_str().unwrap().starts_with("web-"));
+}
+
+#[test]
+fn the_values_of_operations_get_the_types_of_their_paths() {
+    let rule = "{rule: r, watch: {kind: Pod}, actions: [{edit: [{op: add, path: /spec/containers/1/env, value: [{name: A, value: 3}]}, {op: add, path: /spec/priority, value: 3}]}]}";
+    let (items, _) = rendered(rule, POD);
+    assert_eq!(items[0]["spec"]["containers"][1]["env"][0]["value"], "3");
+
+    let wrong = rule.replace("priority, value: 3", "priority, value: high");
+    let (_, stdout, stderr) = offline(&[("r.yaml", &wrong)], &["render", "r.yaml", "-f", "-"], POD);
+    assert!(stdout.is_empty() && stderr.contains("`spec.priority` must be an integer"), "{stderr}");
+}
+
+#[test]
+fn a_field_path_may_have_positions_and_brackets() {
+    for (path, matches) in [
+        ("spec.containers[1].name", true),
+        ("spec.containers.1.name", true),
+        (".spec['containers'][*].name", true),
+        ("spec.containers[0].name", false),
+    ] {
+        let rule = format!("{{rule: r, watch: {{kind: Pod, fields: {{\"{path}\": b}}}}, actions: [{{event: seen}}]}}");
+        assert_eq!(rendered(&rule, POD).0[0].is_object(), matches, "{path}");
+        assert!(offline(&[("r.yaml", &rule)], &["check", "r.yaml"], "").0.status.success(), "{path}");
+    }
+}
+
+#[test]
+fn apply_takes_a_list_kind_from_a_file_and_files_in_a_list() {
+    let rule = "{rule: r, watch: {kind: Pod}, actions: [{apply: [list.j2, {kind: Secret, metadata: {name: inline}}]}]}";
+    let (items, _) = rendered(rule, POD);
+    assert_eq!([&items[0]["metadata"]["name"], &items[1]["metadata"]["name"]], ["listed", "inline"]);
+}

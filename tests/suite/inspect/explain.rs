@@ -138,7 +138,7 @@ watch: {kind: Secret, namespace: elsewhere}
 actions: [{warn: x}]
 ---
 rule: c
-watch: {kind: Gadget}
+watch: {kind: Secrett}
 actions: [{warn: x}]
 ";
     let answer = files(rules, OBJECTS).run("explain secret/login r.yaml -f o.yaml");
