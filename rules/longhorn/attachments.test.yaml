@@ -120,3 +120,5 @@ steps:
   - expect:
       Pod/share-manager-vault:
         spec: {containers: [{env: {$contains: [{name: PASSPHRASE, value: null, valueFrom: {secretKeyRef: {name: key}}}]}}]}
+  - delete: Volume.longhorn.io/data
+  - absent: [ShareManager/data, Service/data]

@@ -106,6 +106,8 @@ steps:
       BackingImageDataSource/base: {spec: {fileTransferred: true}, status: {currentState: ready}}
       Volume.longhorn.io/data: {status: {state: detached}}
   - absent: Pod/backing-image-ds-base
+  - change: {Pod/backing-image-manager-cd31-a-di: {status: {phase: Failed}}}
+  - expect: {Pod/backing-image-manager-cd31-a-di: {status: {phase: Running}}}
   - use: silent-after-restart
   - {use: power, with: {up: false}}
   - count: {kind: BackingImageManager, matching: {status: {currentState: unknown}}, is: 1}

@@ -138,7 +138,7 @@ fn drain(plane: &ControlPlane, kills: Option<Kills>) -> Value {
 /// Which volumes lose out depends on their order, so the end is stated here instead of compared.
 fn crowd(plane: &ControlPlane, kills: Option<Kills>) {
     const VOLUMES: usize = 200;
-    const PER_DISK: usize = 50;
+    const PER_DISK: usize = 64;
     let homes = namespaces(plane);
     let mut cluster = Cluster::new(&homes, &[("a", "one"), ("b", "two"), ("c", "three")]);
     let ns = cluster.ns;
