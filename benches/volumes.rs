@@ -22,7 +22,7 @@ pub fn run(scale: Scale) {
     let (plane, count) = (ControlPlane::start(Options::default()), scale.of(2000));
     let (root, ns) = (Path::new(env!("CARGO_MANIFEST_DIR")), plane.within("longhorn-system"));
     ns.create("{kind: Namespace, metadata: {name: $NS}}");
-    load::objects(&root.join("deploy/crds/longhorn.yaml")).unwrap().iter().for_each(|crd| drop(ns.create(crd)));
+    load::objects(root.join("deploy/crds/longhorn.yaml")).unwrap().iter().for_each(|crd| drop(ns.create(crd)));
     for at in 0..NODES {
         let name = format!("node-{at}");
         let metadata = json!({"name": name, "labels": {"topology.kubernetes.io/zone": format!("zone-{}", at % 4)}});

@@ -15,7 +15,7 @@ const ATTACHMENT: &str = "VolumeAttachment.longhorn.io";
 
 #[test]
 fn each_story_ends_the_same_when_the_engine_is_killed_and_then_nothing_is_written() {
-    let plane = plane_with(load::objects(&repository("deploy/crds/longhorn.yaml")).unwrap());
+    let plane = plane_with(load::objects(repository("deploy/crds/longhorn.yaml")).unwrap());
     assert_eq!(volume_life(&plane, None), volume_life(&plane, Some(Kills::new(1, 20))));
     assert_eq!(drain(&plane, None), drain(&plane, Some(Kills::new(2, 12))));
     crowd(&plane, Some(Kills::new(3, 1000)));
