@@ -30,6 +30,12 @@ impl Fields {
         }
     }
 
+    /// About how much memory it takes.
+    pub(super) fn size(&self) -> usize {
+        let Self::Branch(children) = self else { return size_of::<Self>() };
+        crate::work::MAP_BYTES + children.iter().map(|(step, child)| step.len() + child.size()).sum::<usize>()
+    }
+
     pub fn is_leaf(&self) -> bool {
         matches!(self, Self::Leaf(_))
     }

@@ -52,6 +52,9 @@ pub struct UnreadableRecord(u32);
 mod layers {
     use super::*;
 
+    /// Each holder gets a copy of its entry's fields, so a forged record could unfold to gigabytes.
+    const MOST_BYTES: usize = 128 << 20;
+
     #[derive(Serialize, Deserialize)]
     struct Group<H, F> {
         by: Vec<H>,
@@ -66,6 +69,9 @@ mod layers {
 
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeMap<Holder, Fields>, D::Error> {
         let groups = Vec::<Group<Holder, Fields>>::deserialize(input)?;
+        if groups.iter().map(|group| group.by.len() * group.fields.size()).sum::<usize>() > MOST_BYTES {
+            return Err(serde::de::Error::custom("too large"));
+        }
         Ok(groups
             .iter()
             .flat_map(|group| group.by.iter().map(|holder| (holder.clone(), group.fields.clone())))

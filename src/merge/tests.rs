@@ -248,6 +248,19 @@ fn a_copied_record_counts_for_nothing() {
 }
 
 #[test]
+fn a_forged_record_that_would_unfold_to_gigabytes_counts_for_nothing() {
+    let forged = |holders: usize| {
+        let fields: Value = (0..10_000).map(|at| (at.to_string(), 0)).collect();
+        let by: Vec<_> = (0..holders).map(|at| at.to_string()).collect();
+        let record = json!({"v": 1, "on": "/Pod/shop/web", "patched": [{"by": by, "fields": fields}]});
+        let mut object = pod(json!({}));
+        object["metadata"]["annotations"][Instance::default().annotation("Pod")] = record.to_string().into();
+        open(&object).record.patched.len()
+    };
+    assert_eq!([forged(2), forged(15_000)], [2, 0]);
+}
+
+#[test]
 fn a_displaced_secret_value_stays_in_the_secret() {
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "data": {"password": "b2xkLXZhbHVl"}});

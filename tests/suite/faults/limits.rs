@@ -169,7 +169,7 @@ fn a_template_that_cannot_be_read_fails_only_the_rules_that_use_it() {
 const RUNAWAY: &str = r#"
 shared:
   actions:
-    spin: [{each: range(100000), actions: [{each: range(100000), if: "item | string == ''", warn: never}]}]
+    spin: [{each: range(100000), actions: [{each: range(100000), if: "(item | string) * 5000 == ''", warn: never}]}]
 ---
 rule: runaway
 watch: {kind: ConfigMap, namespace: $NS, labels: spin}
@@ -202,10 +202,11 @@ fn a_runaway_rule_holds_up_neither_other_rules_nor_the_lease_nor_the_webhook() {
     };
     eventually("the webhook answers", is_stamped);
 
-    const SPINNING: usize = 40;
+    const SPINNING: usize = 100;
     for at in 0..SPINNING {
         ns.create(json!({"kind": "ConfigMap", "metadata": {"name": format!("spin-{at}"), "labels": {"spin": "yes"}}}));
     }
+    engine.wait_for_log("work limit");
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| rehearse("Secret", json!({})));
@@ -219,7 +220,7 @@ fn a_runaway_rule_holds_up_neither_other_rules_nor_the_lease_nor_the_webhook() {
         }
     });
     let log = engine.log();
-    assert!(log.matches("work limit").count() < SPINNING, "the others waited for the runaway rule");
+    assert!(log.matches("rule runaway for").count() < SPINNING, "the others waited for the runaway rule");
     assert_eq!(log.matches("leading").count(), 1);
     engine.kill();
     unregister_webhooks(&ns);
