@@ -41,7 +41,7 @@ pub(super) fn register(env: &mut Environment<'static>) {
         ("replace", Value::from_function(replace)),
         ("split", Value::from_function(filters::split)),
         ("lines", Value::from_function(filters::lines)),
-        ("indent", Value::from_function(filters::indent)),
+        ("indent", Value::from_function(indent)),
         ("safe", Value::from_function(filters::safe)),
         ("escape", Value::from_function(filters::escape)),
         ("e", Value::from_function(filters::escape)),
@@ -117,6 +117,15 @@ fn replace(state: &mut State, value: &Value, args: Rest<ValueOrKwargs>) -> Resul
     value.call_method(state, "replace", &args)
 }
 
+/// minijinja's public one allocates before any fuel is charged.
+fn indent(state: &mut State, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let args = args.into_values();
+    let lines = args.first().and_then(Value::as_str).map_or(0, |text| text.split('\n').count());
+    let width = args.iter().skip(1).filter_map(|arg| arg.as_usize().or_else(|| arg.get_attr("width").ok()?.as_usize()));
+    state.consume_fuel((lines.saturating_mul(width.max().unwrap_or(0)) / crate::work::BYTES_PER_STEP) as u64)?;
+    Value::from_function(filters::indent).call(state, &args)
+}
+
 fn format(state: &mut State, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let spell = |arg: Value| {
         if arg.kind() == ValueKind::Bool || is_missing(&arg) { text(&arg, "an argument") } else { Ok(arg) }
@@ -148,11 +157,21 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
             join(state, items, Some(value), None).map(Value::from)
         }
         _ => {
+            value.as_str().filter(|_| name == "format").map_or(Ok(()), |text| charge_for_fields(state, text, args))?;
             let mut compared = args.iter().chain(matches!(name, "count" | "index").then_some(value));
             compared.try_for_each(|value| weight::charge(state, value))?;
             minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args)
         }
     }
+}
+
+/// `str.format` allocates before any fuel is charged. Each field may repeat any argument, and pad it to any width.
+fn charge_for_fields(state: &State, format: &str, args: &[Value]) -> Result<(), Error> {
+    format.split('{').skip(1).filter_map(|rest| rest.split_once('}')).try_for_each(|(field, _)| {
+        let widths = field.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u64>().ok());
+        state.consume_fuel(args.len() as u64 + widths.max().unwrap_or(0) / crate::work::BYTES_PER_STEP as u64)?;
+        args.iter().try_for_each(|arg| weight::charge(state, arg))
+    })
 }
 
 /// Comparison operators are rewritten to these tests, which `select` and its kin use as well.

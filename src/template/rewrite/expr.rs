@@ -175,7 +175,7 @@ impl Rewriter<'_, '_> {
         }
         let below = self.check_filter(filter)?;
         let input = self.input(filter, Flow::Used, &below)?;
-        Ok(format!("{input}|{}({})", filter.name, self.arguments(&filter.args, Flow::Used)?))
+        Ok(format!("{input}|{}({})", filter.name, self.builtin_arguments(&filter.args)?))
     }
 
     /// Checks the names and paths that a filter is given, and returns the path it reads of its input.
@@ -215,7 +215,7 @@ impl Rewriter<'_, '_> {
             (None, Some(trim)) => format!("{}|_trim|_mark_aligned({spot})", self.input(trim, Flow::Kept, &[])?),
             (None, None) => format!("{}|_mark_aligned({spot})", self.input(filter, Flow::Printed, &[])?),
         };
-        let mut args = self.arguments(&filter.args, Flow::Used)?;
+        let mut args = self.builtin_arguments(&filter.args)?;
         // Helm's `indent` moves the first line too, which is the only sense it makes at the margin.
         let at_margin = self.out.is_empty() || self.out.ends_with('\n');
         if at_margin && filter.name == "indent" && matches!(filter.args.as_slice(), [CallArg::Pos(_)]) {
@@ -226,7 +226,7 @@ impl Rewriter<'_, '_> {
 
     fn test(&mut self, test: &Spanned<ast::Test>) -> Term {
         self.check(Applied::Test, test.name, test.span().start_offset)?;
-        Ok(format!("({} is {}({}))", self.used(&test.expr)?, test.name, self.arguments(&test.args, Flow::Used)?))
+        Ok(format!("({} is {}({}))", self.used(&test.expr)?, test.name, self.builtin_arguments(&test.args)?))
     }
 
     pub(super) fn call(&mut self, call: &ast::Call) -> Term {
@@ -240,7 +240,11 @@ impl Rewriter<'_, '_> {
             }
             other => (self.base(other, Flow::Used, &[])?, false),
         };
-        let mut arguments = self.arguments(&call.args, if is_macro { Flow::Kept } else { Flow::Used })?;
+        let mut arguments = match &call.expr {
+            _ if is_macro => self.arguments(&call.args, Flow::Kept, "")?,
+            Expr::Var(var) if !CLOCKS.contains(&var.id) => self.arguments(&call.args, Flow::Used, "")?,
+            _ => self.builtin_arguments(&call.args)?,
+        };
         if CLOCKS.contains(&callee.as_str()) && !is_macro && !arguments.is_empty() {
             let place = self.origin.site(call.expr.span().start_offset as usize);
             arguments += &format!(", {PLACE}={}", quote(&place.to_string()));
@@ -260,14 +264,20 @@ impl Rewriter<'_, '_> {
         Ok(self.resolved(term + "|_captured", flow))
     }
 
-    fn arguments(&mut self, args: &[CallArg], flow: Flow) -> Term {
+    /// Built-ins compare and print their arguments at no charge, so those are weighed first.
+    fn builtin_arguments(&mut self, args: &[CallArg]) -> Term {
+        self.arguments(args, Flow::Used, "|_checked")
+    }
+
+    fn arguments(&mut self, args: &[CallArg], flow: Flow, check: &'static str) -> Term {
+        let check = |value: &Expr| if matches!(value, Expr::Const(_)) { "" } else { check };
         let mut terms = Vec::new();
         for arg in args {
             terms.push(match arg {
-                CallArg::Pos(value) => self.term(value, flow, &[])?,
-                CallArg::Kwarg(name, value) => format!("{name}={}", self.term(value, flow, &[])?),
-                CallArg::PosSplat(values) => format!("*{}", self.used(values)?),
-                CallArg::KwargSplat(values) => format!("**{}", self.used(values)?),
+                CallArg::Pos(value) => self.term(value, flow, &[])? + check(value),
+                CallArg::Kwarg(name, value) => format!("{name}={}{}", self.term(value, flow, &[])?, check(value)),
+                CallArg::PosSplat(values) => format!("*{}{}", self.used(values)?, check(values)),
+                CallArg::KwargSplat(values) => format!("**{}{}", self.used(values)?, check(values)),
             });
         }
         Ok(terms.join(", "))

@@ -72,6 +72,10 @@ fn one_template_is_bounded() {
         &format!("{big}{{% for i in range(9) %}}- {{{{ big }}}}\n{{% endfor %}}"),
         "output size limit",
     );
+    assert_refused(APPLY, "v: {{ 'a' | indent(9999999999) | length }}", "fuel limit");
+    assert_refused(APPLY, "v: {{ 'a' | indent(width=9999999999) | length }}", "fuel limit");
+    assert_refused(APPLY, "v: {{ '{:9999999999}'.format(1) | length }}", "fuel limit");
+    assert_refused(APPLY, &format!("{big}v: {{{{ ('{{0}}' * 1000).format(big) | length }}}}"), "fuel limit");
     assert_refused(APPLY, "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion limit");
     let deeper = format!("{{% set a = {}a{} %}}", "[".repeat(20), "]".repeat(20));
     assert_refused(APPLY, &format!("{{% set a = 1 %}}{}", deeper.repeat(4000)), "value depth limit");
@@ -94,6 +98,9 @@ fn a_list_that_holds_another_twice_is_not_walked_for_ever() {
         "a40 | string",
         "'%s' | format(a40)",
         "a40 in [b40]",
+        "'a' | trim(a40)",
+        "[1] | selectattr(a40)",
+        "held(true, '1s', a40)",
         "[a40].count(b40)",
         "{a40: 1, b40: 2}",
         "[a40] | union([b40])",
