@@ -60,7 +60,7 @@ pub fn run(scale: Scale) {
             ns.create(json!({"kind": "ConfigMap", "metadata": {"name": name, "labels": {"in": "yes"}}, "data": {"k": count.to_string()}}));
             count.checked_sub(ALIVE).into_iter().for_each(|old| ns.delete("ConfigMap", &format!("c{old}")));
             count += 1;
-            if count % 200 == 0 {
+            if count.is_multiple_of(200) {
                 fs::write(plane.dir().join("rules/rules.yaml"), rules(&server.url, count / 200)).unwrap();
             }
             thread::sleep(Duration::from_millis(40));

@@ -24,6 +24,7 @@ use crate::{
     load,
     memory::{Fact, Simulation, assume_absent_kinds, learn_kinds},
     object::{ObjectId, Secrets},
+    process::logging,
     reload, yaml,
 };
 
@@ -130,6 +131,7 @@ impl Render {
     }
 
     fn render(&self, files: &[PathBuf], mut objects: Vec<Value>, out: &mut impl Write) -> Result<ExitCode, Error> {
+        let _quiet = logging::mute();
         let mut simulation = Simulation::new(self.instance.instance.clone(), self.now.unwrap_or_else(Timestamp::now));
         simulation.set_rules(self.rules.compile()?);
         if let Some(file) = &self.outside {
@@ -168,6 +170,10 @@ impl Render {
         self.print(&simulation, &originals, out)?;
         simulation.memory.warnings.lock().iter().for_each(|warning| eprintln!("warning: {warning}"));
         errors.extend(problems(&simulation.engine));
+        if !self.watch {
+            // The process is about to end, and freeing a large cluster piece by piece takes long.
+            std::mem::forget((simulation, originals));
+        }
         if errors.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(errors.into()) }
     }
 

@@ -6,23 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::{Halt, Manifest, Run};
 use crate::{
-    object::{Instance, KindRef, Name, is_secret, text},
+    object::{Instance, KindRef, Name, SERVER_FIELDS, is_secret, text},
     rule::{Action, Output},
     schema::{Kind, Schema, Segment, Shape, conform},
     yaml::type_name,
 };
-
-/// What the server sets, and a copy must not carry.
-const SERVER_FIELDS: [&str; 8] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
-];
 
 /// The manifests in a rendered value: one, a list of them, or a `List`.
 pub fn flatten(value: Value, manifests: &mut Vec<Value>) {

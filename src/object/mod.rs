@@ -17,6 +17,18 @@ pub use stored::{Sections, Stored, Version};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+/// The metadata that only the server sets.
+pub const SERVER_FIELDS: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
 /// The string at a JSON pointer, or `""`.
 pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()

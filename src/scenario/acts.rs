@@ -26,17 +26,6 @@ use crate::{
     yaml::Node,
 };
 
-/// The metadata that a replacement leaves as it is.
-const KEPT: [&str; 7] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-];
-
 /// Takes out a status that needs a request of its own.
 fn take_status(address: &Address, object: &mut Value) -> Option<Value> {
     object.as_object_mut().filter(|_| address.kind.has_status)?.remove("status")
@@ -121,7 +110,7 @@ impl Run<'_> {
         let earlier = take_status(address, &mut current).unwrap_or_default();
         for metadata in [&mut current, &mut object].into_iter().filter_map(|object| object["metadata"].as_object_mut())
         {
-            metadata.retain(|key, _| !KEPT.contains(&key.as_str()));
+            metadata.retain(|key, _| !crate::object::SERVER_FIELDS.contains(&key.as_str()));
         }
         let patch = merge_patch(&current, &object).unwrap_or_else(|| json!({}));
         self.send(

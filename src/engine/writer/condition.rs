@@ -79,6 +79,6 @@ impl Writer<'_> {
         }
         let mut after = before.clone();
         json_patch::merge(&mut after, &json!({"status": {"conditions": conditions}}));
-        self.update(&object, &before, after, false).await.map(drop)
+        self.update(&object, &before, &after, false).await.map(drop)
     }
 }

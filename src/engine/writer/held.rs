@@ -137,7 +137,7 @@ impl Writer<'_> {
         let (restored, sent) = (layered.restored, layered.close(self.instance));
         let mut written = object.clone();
         if sent != *before {
-            written = self.update(object, before, sent.clone(), false).await?;
+            written = self.update(object, before, &sent, false).await?;
             written = self.note_echoes(written, &share.want, &sent).await?;
             written = if restored { self.disown(written).await? } else { written };
         }
@@ -155,7 +155,7 @@ impl Writer<'_> {
         }
         let mut layered = self.open(&written, got.clone())?;
         layered.note_echoes(want, sent);
-        self.update(&written, &got, layered.close(self.instance), false).await
+        self.update(&written, &got, &layered.close(self.instance), false).await
     }
 
     /// Putting a value back makes the rule its field manager, which would block its real owner's server-side apply.
@@ -233,7 +233,7 @@ impl Writer<'_> {
         }
         let restored = layered.restored;
         // The record goes last, so that it outlives a crash between the two requests.
-        let written = self.update(object, &before, layered.close(self.instance), true).await?;
+        let written = self.update(object, &before, &layered.close(self.instance), true).await?;
         if restored { self.disown(written).await.map(drop) } else { Ok(()) }
     }
 }

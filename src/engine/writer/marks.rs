@@ -42,7 +42,7 @@ impl Writer<'_> {
             .chain(wanted.then(|| self.finalizer()))
             .collect();
         metadata.extend((!finalizers.is_empty()).then(|| ("finalizers".into(), json!(finalizers))));
-        self.update(&object, &before, layered.close(self.instance), false).await.map(drop)
+        self.update(&object, &before, &layered.close(self.instance), false).await.map(drop)
     }
 
     /// `kubectl replace` drops labels and annotations. The same UID shows that it is still the object that was held.
@@ -58,7 +58,7 @@ impl Writer<'_> {
                 layered.record = self.open(held, held.value())?.record;
             }
             is_restored |=
-                !Arc::ptr_eq(&live, &self.update(&live, &before, layered.close(self.instance), false).await?);
+                !Arc::ptr_eq(&live, &self.update(&live, &before, &layered.close(self.instance), false).await?);
         }
         if is_restored { Err(Stop::Again) } else { Ok(()) }
     }

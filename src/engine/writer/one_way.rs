@@ -100,7 +100,7 @@ impl Writer<'_> {
         if after == before || self.is_sent(key(object)) {
             return Ok(object.clone());
         }
-        let written = self.update(object, &before, after.clone(), false).await?;
+        let written = self.update(object, &before, &after, false).await?;
         if written.version == object.version && !self.is_rehearsing() {
             self.note_sent(key(object));
             return Ok(object.clone());
@@ -126,7 +126,7 @@ impl Writer<'_> {
         } else if self.is_rehearsing() {
             let mut after = before.clone();
             json_patch::merge(&mut after, &patch);
-            self.update(object, &before, after, false).await
+            self.update(object, &before, &after, false).await
         } else {
             self.find_rival(object).await;
             self.patch_part(object, Part::Scale, patch).await

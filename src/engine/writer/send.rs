@@ -173,17 +173,17 @@ impl Writer<'_> {
         &self,
         object: &Arc<Stored>,
         before: &Value,
-        after: Value,
+        after: &Value,
         status_first: bool,
     ) -> Result<Arc<Stored>, Stop> {
-        let Some(Value::Object(mut patch)) = merge_patch(before, &after) else { return Ok(object.clone()) };
+        let Some(Value::Object(mut patch)) = merge_patch(before, after) else { return Ok(object.clone()) };
         if self.rehearse(Write::Object {
             kind: &object.kind,
             id: object.id(),
             before: Some(before),
-            after: Some(&after),
+            after: Some(after),
         }) {
-            return self.pretend(&object.kind, &object.name, after, Some(object));
+            return self.pretend(&object.kind, &object.name, after.clone(), Some(object));
         }
         self.find_rival(object).await;
         let status = object.kind.has_status.then(|| patch.remove("status")).flatten();
