@@ -6,7 +6,7 @@ when: wanted
 let:
   wanted: object.metadata.annotations[values.annotations.inject] | split(',') | map('trim') | select | unique | list
 lookup:
-  traits: {apiVersion: core.oam.dev/v1alpha2, kind: SidecarTrait, names: "{{ wanted }}"}
+  traits: {kind: SidecarTrait, names: "{{ wanted }}"}
 actions:
   - each: range(wanted | length)
     as: position

@@ -1,16 +1,15 @@
 # From a SidecarTrait, bound to `object`, to the objects that get its sidecar.
 shared:
+  kinds:
+    SidecarTrait: {apiVersion: core.oam.dev/v1alpha2, kind: SidecarTrait}
+    WorkloadDefinition: {apiVersion: core.oam.dev/v1alpha2, kind: WorkloadDefinition}
   lookup:
     workload:
       apiVersion: "{{ ref.apiVersion }}"
       kind: "{{ ref.kind }}"
       kinds: "{{ values.workloadKinds }}"
       name: "{{ ref.name }}"
-    definition:
-      apiVersion: core.oam.dev/v1alpha2
-      kind: WorkloadDefinition
-      name: "{{ resource_name(workload) }}"
-      optional: true
+    definition: {kind: WorkloadDefinition, name: "{{ resource_name(workload) }}", optional: true}
   let:
     ref: object.spec.workloadRef
     title: ref.kind ~ ' ' ~ ref.name

@@ -1,6 +1,6 @@
 rule: sidecar-trait
 description: Keeps a SidecarTrait's container and volumes in its workload, or in the workload's children.
-watch: {apiVersion: core.oam.dev/v1alpha2, kind: SidecarTrait}
+watch: {kind: SidecarTrait}
 condition: Synced
 when: ref or object.metadata.annotations[values.annotations.forPods] != "true"
 lookup:

@@ -8,7 +8,6 @@ lookup:
   claims: {kind: PersistentVolumeClaim, names: "{{ claim_names }}"}
   volumes: {kind: StorageOSVolume, names: "{{ volume_names }}"}
   attachments:
-    apiVersion: storage.k8s.io/v1
     kind: VolumeAttachment
     fields: {spec.nodeName: "{{ object.spec.nodeName }}", spec.attacher: "{{ values.driver }}"}
 let:
@@ -44,7 +43,7 @@ actions:
 rule: storageos-fence-attachment
 description: Once a fenced Pod is gone, its volumes are detached from the offline node.
 enabled: values.fencing.enabled
-watch: {apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, labels: storageos.com/fenced-pod}
+watch: {kind: VolumeAttachment, labels: storageos.com/fenced-pod}
 lookup:
   storage_node: {kind: StorageOSNode, name: "{{ object.spec.nodeName }}"}
   pods:

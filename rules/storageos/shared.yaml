@@ -1,4 +1,6 @@
 shared:
+  kinds:
+    VolumeAttachment: {apiVersion: storage.k8s.io/v1, kind: VolumeAttachment}
   let:
     reserved:
       value:
