@@ -30,7 +30,8 @@ extraVolumeMounts: []
 # Memory follows what the rules watch: see "Sizing" in docs/operations.md.
 resources:
   requests: {cpu: 50m, memory: 64Mi}
-  limits: {memory: 512Mi}
+  # Room for a runaway rule to reach the engine's own limits, and fail alone.
+  limits: {memory: 1536Mi}
 
 priorityClassName: ""
 nodeSelector: {}
