@@ -31,7 +31,7 @@ url: {url}
 rule: churn
 watch: {{kind: ConfigMap, namespace: default, labels: in}}
 lookup:
-  probe: {{probe: probed, path: "/{{{{ object.metadata.name }}}}", period: 5s}}
+  probe: {{probe: probed, path: "/{{{{ object.metadata.name }}}}", every: 5s}}
   friends: {{kind: ConfigMap, labels: {{"{{{{ object.metadata.name }}}}": friend}}}}
   other: {{kind: {kind}, name: "{{{{ object.metadata.name }}}}"}}
 when: probe.ok and not friends and not other and not elapsed(object.metadata.creationTimestamp, "1h")
