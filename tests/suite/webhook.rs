@@ -22,7 +22,10 @@ const MUTATING: &str = "MutatingWebhookConfiguration";
 struct Labeller;
 
 impl Handler for Labeller {
-    fn review(&self, _: Route, request: Request) -> Verdict {
+    fn review(&self, route: Route, request: Request) -> Verdict {
+        if route == Route::Validate {
+            return Verdict::default();
+        }
         let mut object = request.object.clone();
         object["metadata"]["labels"]["seen"] = json!("yes");
         Verdict { patch: json_patch::diff(&request.object, &object), ..Verdict::default() }
@@ -128,6 +131,7 @@ fn the_configuration_follows_the_hooks_and_is_written_only_when_wrong() {
 
     home.patch(MUTATING, &name, json!([{"op": "replace", "path": "/webhooks/0/failurePolicy", "value": "Ignore"}]));
     eventually_eq(|| home.field(MUTATING, &name, "/webhooks/0/failurePolicy"), "Fail");
+    home.wait_for("ValidatingWebhookConfiguration", &name);
     home.delete("ValidatingWebhookConfiguration", &name);
     home.wait_for("ValidatingWebhookConfiguration", &name);
     drop(replica);

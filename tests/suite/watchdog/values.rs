@@ -41,8 +41,8 @@ fn a_role_that_the_original_plays_is_not_played_twice() {
         let output = run(kuberule().args(["render", BUNDLE, "-f", "-", "-o", "json", "--set", &set]), CRASHING);
         String::from_utf8(output.stderr).unwrap()
     };
-    assert!(log("absent").contains("delete Pod default/client"));
-    assert!(!log("present").contains("delete Pod"));
+    assert!(log("absent").contains("deleted: Pod default/client"));
+    assert!(!log("present").contains("deleted: Pod"));
 }
 
 const CRASHING: &str = "
