@@ -55,7 +55,7 @@ impl Run {
         options.assert_all_used()?;
         self.notes.lock().is_stamped |= !is_fresh;
         let now = if is_fresh { Ok(self.input.now) } else { self.input.now.checked_add(self.stamp_offset) };
-        Ok(now.unwrap_or(self.input.now).strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into())
+        Ok(crate::object::stamp(now.unwrap_or(self.input.now)).into())
     }
 
     fn elapsed(&self, arguments: &[Value]) -> Result<Value, Error> {

@@ -39,7 +39,7 @@ pub(super) async fn announce(controller: &Controller, before: &Value, after: &Va
 }
 
 async fn record(controller: &Controller, (name, uid): (&str, &str), (severity, reason): (&str, &str), message: &str) {
-    let (accounts, now) = (&controller.remote.accounts, Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+    let (accounts, now) = (&controller.remote.accounts, crate::object::stamp(Timestamp::now()));
     let namespace = accounts.namespace();
     let event = json!({
         "metadata": {"generateName": format!("{}-", name.replace('.', "-"))},

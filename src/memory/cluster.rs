@@ -31,7 +31,7 @@ pub struct Store {
 }
 
 pub fn stamp(time: Timestamp) -> Value {
-    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
+    crate::object::stamp(time).into()
 }
 
 fn has_finalizers(object: &Value) -> bool {

@@ -29,6 +29,11 @@ pub const SERVER_FIELDS: [&str; 8] = [
     "selfLink",
 ];
 
+/// A time as the API server writes it: in whole seconds.
+pub fn stamp(time: jiff::Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
 /// The string at a JSON pointer, or `""`.
 pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()

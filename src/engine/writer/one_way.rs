@@ -22,7 +22,7 @@ pub fn shortened(message: &str) -> &str {
 
 impl Writer<'_> {
     pub(super) fn stamp(&self) -> String {
-        self.pass.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+        crate::object::stamp(self.pass.now)
     }
 
     /// Whether this has been sent while it has been asked for. If so, it stays remembered.
