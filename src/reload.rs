@@ -32,13 +32,13 @@ pub struct Changes {
     signal: Arc<Notify>,
     /// When the first and the latest unreported events were seen.
     pending: Option<(Instant, Instant)>,
-    watcher: RecommendedWatcher,
+    watchers: [RecommendedWatcher; 2],
 }
 
 /// Watches rule, object and values paths, which need not exist yet. Call it before first reading them.
 pub fn watch(paths: &[PathBuf]) -> Result<Changes, WatchError> {
     let signal = Arc::new(Notify::new());
-    Ok(Changes { watcher: start(paths, &signal)?, paths: paths.to_vec(), signal, pending: None })
+    Ok(Changes { watchers: start(paths, &signal)?, paths: paths.to_vec(), signal, pending: None })
 }
 
 impl Changes {
@@ -59,13 +59,13 @@ impl Changes {
         }
         self.pending = None;
         match start(&self.paths, &self.signal) {
-            Ok(watcher) => self.watcher = watcher,
+            Ok(watchers) => self.watchers = watchers,
             Err(error) => tracing::warn!(%error, "changes in new directories may go unnoticed"),
         }
     }
 }
 
-fn start(paths: &[PathBuf], signal: &Arc<Notify>) -> Result<RecommendedWatcher, WatchError> {
+fn start(paths: &[PathBuf], signal: &Arc<Notify>) -> Result<[RecommendedWatcher; 2], WatchError> {
     let interests = Arc::new(Interests::of(paths));
     let handler = {
         let (interests, signal) = (interests.clone(), signal.clone());
@@ -76,8 +76,12 @@ fn start(paths: &[PathBuf], signal: &Arc<Notify>) -> Result<RecommendedWatcher, 
         }
     };
     // The default also reports files being opened, so every reload would cause the next.
-    let mut watcher = RecommendedWatcher::new(handler, Config::default().with_event_kinds(EventKindMask::CORE))?;
-    for directory in interests.0.keys() {
+    let watcher = |kinds| RecommendedWatcher::new(handler.clone(), Config::default().with_event_kinds(kinds));
+    // A directory that is only on the way may hold busy files, such as this process's log.
+    let (mut contents, mut names) =
+        (watcher(EventKindMask::CORE)?, watcher(EventKindMask::CORE - EventKindMask::MODIFY_DATA)?);
+    for (directory, interest) in &interests.0 {
+        let watcher = if interest.is_listed || interest.names_a_file { &mut contents } else { &mut names };
         match watcher.watch(directory, RecursiveMode::NonRecursive) {
             Err(error) if !is_out_of_reach(&error) => return Err(error.into()),
             _ => {}
@@ -87,7 +91,7 @@ fn start(paths: &[PathBuf], signal: &Arc<Notify>) -> Result<RecommendedWatcher, 
     if Interests::of(paths) != *interests {
         signal.notify_one();
     }
-    Ok(watcher)
+    Ok([contents, names])
 }
 
 /// A directory may have just gone, and an ancestor may be one that we can pass through but not read.
@@ -105,6 +109,7 @@ struct Interests(BTreeMap<PathBuf, Interest>);
 #[derive(Default, PartialEq)]
 struct Interest {
     names: BTreeSet<OsString>,
+    names_a_file: bool,
     is_listed: bool,
 }
 
@@ -128,9 +133,11 @@ impl Interests {
         for component in path.components() {
             match component {
                 Component::Normal(name) => {
-                    self.0.entry(real.clone()).or_default().names.insert(name.to_owned());
-                    let entry = real.join(name);
-                    real = if entry.symlink_metadata().ok()?.is_symlink() {
+                    let (interest, entry) = (self.0.entry(real.clone()).or_default(), real.join(name));
+                    interest.names.insert(name.to_owned());
+                    let metadata = entry.symlink_metadata().ok()?;
+                    interest.names_a_file |= metadata.is_file();
+                    real = if metadata.is_symlink() {
                         *links_left = links_left.checked_sub(1)?;
                         self.follow(&real.join(entry.read_link().ok()?), links_left)?
                     } else {
