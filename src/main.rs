@@ -1,6 +1,9 @@
 use include_dir::include_dir;
 use kuberule::package::shipped::Shipped;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Built in here, so that editing a bundle does not rebuild the library.
 static SHIPPED: Shipped = Shipped {
     rules: include_dir!("$CARGO_MANIFEST_DIR/rules"),
