@@ -49,7 +49,7 @@ impl Index {
             let values = match term {
                 Term::Namespace => vec![object.name.namespace().into()],
                 Term::Name => vec![object.name.name().into()],
-                Term::Label(key) => object.label(key).map(String::from).into_iter().collect(),
+                Term::Label(key) => object.labels.get(key).map(String::from).into_iter().collect(),
                 Term::Field(_) if anchors.is_empty() => Vec::new(),
                 Term::Field(path) => path.values(value),
             };

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{WatchId, index::Indexes};
 use crate::{
-    object::{Holder, Name, Projection, Query, Stored, Version},
+    object::{Holder, Name, Projection, Query, Stored, Twins, Version},
     schema::Kind,
 };
 
@@ -20,6 +20,7 @@ pub struct Table {
     pub watches: Vec<Watch>,
     entries: BTreeMap<Name, Entry>,
     indexes: Indexes,
+    pub twins: Twins,
 }
 
 struct Entry {
@@ -87,7 +88,8 @@ impl Watch {
 impl Table {
     pub(super) fn new(kind: Arc<Kind>, account: Option<Arc<str>>) -> Self {
         let projection = Arc::new(Projection::identity());
-        Self { kind, account, projection, watches: Vec::new(), entries: BTreeMap::new(), indexes: Indexes::default() }
+        let (watches, entries, indexes, twins) = Default::default();
+        Self { kind, account, projection, watches, entries, indexes, twins }
     }
 
     pub fn get(&self, name: &Name) -> Option<&Arc<Stored>> {
@@ -145,7 +147,12 @@ impl Table {
     }
 
     /// A watch has delivered an object, in a listing or as an event.
-    pub fn observe(&mut self, id: WatchId, object: Arc<Stored>) -> Option<Change> {
+    pub fn observe(&mut self, id: WatchId, object: Stored) -> Option<Change> {
+        let object = self.twins.share(object);
+        self.observe_shared(id, object)
+    }
+
+    pub fn observe_shared(&mut self, id: WatchId, object: Arc<Stored>) -> Option<Change> {
         let watch = self.watch_mut(id)?;
         match &mut watch.listed {
             Some(listed) => drop(listed.insert(object.name.clone())),

@@ -162,13 +162,13 @@ impl Explain {
         simulation.set_rules(rules);
         simulation.settle();
         let (name, object) = self.find(&simulation, &kind)?;
-        let question = Question { object: self.stored(&kind, object.as_deref())?, kind, name, home: "" };
+        let question = Question { object: self.stored(&kind, object.as_ref())?, kind, name, home: "" };
         let remark = if is_given { "" } else { ", once the rules have run" };
         print(&simulation.engine, &question, remark, &inspect::explain(&simulation.engine, &question)?)
     }
 
     /// With no namespace given, the name alone will do if only one object has it.
-    fn find(&self, simulation: &Simulation, kind: &Kind) -> Result<(Name, Option<Arc<Value>>), Diagnostic> {
+    fn find(&self, simulation: &Simulation, kind: &Kind) -> Result<(Name, Option<Value>), Diagnostic> {
         let namespace = self.cluster.connection.namespace.as_deref();
         let wanted = ObjectId::new(kind, &self.object.name(kind, namespace.unwrap_or("default")));
         let is_open = namespace.is_none() && self.object.namespace.is_none();
@@ -180,7 +180,7 @@ impl Explain {
             (Some((first, _)), Some((second, _))) => {
                 Err(Diagnostic::general(format!("that could be {first} or {second}")).help("give KIND/NAMESPACE/NAME"))
             }
-            (Some((id, object)), None) => Ok((id.name.clone(), Some(object.clone()))),
+            (Some((id, object)), None) => Ok((id.name.clone(), Some(object.value()))),
             _ => Ok((wanted.name.clone(), None)),
         }
     }

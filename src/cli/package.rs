@@ -70,7 +70,7 @@ impl Package {
         if let Some(twice) = objects.iter().map(ObjectId::of).find(|id| !seen.insert(id.clone())) {
             return Err(Diagnostic::general(format!("two bundles would share the {twice}")).help("rename one").into());
         }
-        print::objects(&mut io::stdout().lock(), objects.into_iter(), self.output)?;
+        print::objects(&mut io::stdout().lock(), &objects, |object| Some(object.clone()), self.output)?;
         Ok(ExitCode::SUCCESS)
     }
 }

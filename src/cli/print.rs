@@ -2,13 +2,16 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
+use rayon::prelude::*;
+use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 
 use crate::{
     object::{HIDDEN, ObjectId, Secrets},
     yaml,
 };
+
+const BATCH: usize = 1024;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum Format {
@@ -34,19 +37,34 @@ impl Secrecy {
     }
 }
 
-pub fn objects(out: &mut impl Write, objects: impl Iterator<Item = Value>, format: Format) -> io::Result<()> {
-    match format {
-        Format::Yaml => objects
-            .enumerate()
-            .try_for_each(|(at, object)| write!(out, "{}{}", if at > 0 { "---\n" } else { "" }, yaml::write(&object))),
-        Format::Json => {
-            serde_json::to_writer_pretty(
-                &mut *out,
-                &json!({"apiVersion": "v1", "kind": "List", "items": objects.collect::<Vec<_>>()}),
-            )?;
-            writeln!(out)
+/// Prints the objects that `items` stand for. They are made and spelled out on all cores, a batch at a time.
+pub fn objects<T: Sync>(
+    out: &mut impl Write,
+    items: &[T],
+    object: impl Fn(&T) -> Option<Value> + Sync,
+    format: Format,
+) -> io::Result<()> {
+    let (start, first, between, end) = match format {
+        Format::Yaml => ("", "", "---\n", ["", ""]),
+        Format::Json => (
+            "{\n  \"apiVersion\": \"v1\",\n  \"items\": [",
+            "\n    ",
+            ",\n    ",
+            ["],\n  \"kind\": \"List\"\n}\n", "\n  ],\n  \"kind\": \"List\"\n}\n"],
+        ),
+    };
+    let spell = |object: Value| match format {
+        Format::Yaml => yaml::write(&object),
+        Format::Json => format!("{object:#}").replace('\n', "\n    "),
+    };
+    out.write_all(start.as_bytes())?;
+    let mut has_any = false;
+    for batch in items.chunks(BATCH) {
+        for text in batch.par_iter().with_min_len(16).filter_map(&object).map(spell).collect::<Vec<_>>() {
+            write!(out, "{}{text}", if std::mem::replace(&mut has_any, true) { between } else { first })?;
         }
     }
+    out.write_all(end[usize::from(has_any)].as_bytes())
 }
 
 /// Prints unified diffs.

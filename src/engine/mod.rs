@@ -130,13 +130,13 @@ impl Engine {
 
     /// A page of a listing.
     pub fn listed(&self, watch: WatchId, objects: impl IntoIterator<Item = Stored>) {
-        let mut state = self.state.lock();
-        // Whatever changed while a watch was down is found at once, like a start-up. A poll is only a slow watch.
-        let is_broad =
-            state.cache.tables.get(&watch.table).is_some_and(|table| !rule::is_collection(&table.kind.api_version()));
+        // The lock is taken for each, since making the next one may take a while.
         for object in objects {
-            let change = state.cache.tables.get_mut(&watch.table).and_then(|table| table.observe(watch, object.into()));
-            change.into_iter().for_each(|change| state.dispatch(watch.table, change, is_broad));
+            let state = &mut *self.state.lock();
+            let Some(table) = state.cache.tables.get_mut(&watch.table) else { return };
+            // Whatever changed while a watch was down is found at once, like a start-up. A poll is only a slow watch.
+            let is_broad = !rule::is_collection(&table.kind.api_version());
+            table.observe(watch, object).into_iter().for_each(|change| state.dispatch(watch.table, change, is_broad));
         }
     }
 
@@ -169,8 +169,17 @@ impl Engine {
 
     pub fn changed(&self, watch: WatchId, object: Stored) {
         let mut state = self.state.lock();
-        let change = state.cache.tables.get_mut(&watch.table).and_then(|table| table.observe(watch, object.into()));
+        let change = state.cache.tables.get_mut(&watch.table).and_then(|table| table.observe(watch, object));
         change.into_iter().for_each(|change| state.dispatch(watch.table, change, false));
+    }
+
+    /// Takes an event for a version that the cache has already, such as the result of the engine's own write. Returns
+    /// false if the event has news, or the watch no longer selects the object.
+    pub fn confirmed(&self, watch: &WatchSpec, name: &Name, version: &Version) -> bool {
+        let mut state = self.state.lock();
+        let Some(table) = state.cache.tables.get_mut(&watch.id.table) else { return false };
+        let known = table.get(name).filter(|known| known.version == *version && watch.scope.matches(known)).cloned();
+        known.map(|known| table.observe_shared(watch.id, known)).is_some()
     }
 
     pub fn deleted(&self, watch: WatchId, name: &Name, version: &Version) {

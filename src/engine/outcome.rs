@@ -1,6 +1,6 @@
 //! The start and the end of a pass: what is remembered, what is reported, and when the holder runs again.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     eval::{Clocks, Halt},
-    object::Holder,
+    object::{Holder, ObjectId, Stored},
 };
 
 /// A chain of writes this long, each caused by the one before, is taken for a loop.
@@ -34,6 +34,8 @@ pub struct Outcome {
     pub is_settled: bool,
     pub wake_at: Option<Timestamp>,
     pub writes: u64,
+    /// What it wrote, if evaluating it again on those versions could only give the same plan, with nothing to do.
+    pub foreseen: HashMap<ObjectId, Option<Arc<Stored>>>,
     /// A hash of what it changed in objects that it had already written.
     pub repair: Option<u64>,
     /// The writer that was seen to revert it.
@@ -71,6 +73,15 @@ impl State {
         let lacks_data = outcome.seen.is_warming || outcome.seen.staleness.is_some() || self.parked.contains(holder);
         for ended in memo.resubscribe(outcome.seen.subscriptions) {
             self.unsubscribe(holder, ended);
+        }
+        for (table, name, cause) in self.own_changes.remove(holder).into_iter().flatten() {
+            let cached = self.cache.tables.get(&table).and_then(|table| table.get(&name));
+            let is_foreseen = |cached: &Arc<Stored>| {
+                outcome.foreseen.get(&cached.id()).and_then(Option::as_ref).is_some_and(|it| it.looks_like(cached))
+            };
+            if !cached.is_some_and(is_foreseen) {
+                self.queue.wake(holder, cause);
+            }
         }
         memo.stripped.extend(self.memos.remove(holder).into_iter().flat_map(|meanwhile| meanwhile.stripped));
         memo.is_broad &= !outcome.is_settled;

@@ -56,8 +56,10 @@ pub struct State {
     pub due: HashSet<Holder>,
     /// Holders whose rule has changed, so that a `held` condition may have been true for longer than they know.
     pub edited: HashSet<Holder>,
-    /// The writes under way, with their depth. A watch can report one before its reply arrives.
-    pub writing: HashMap<(TableId, Name), u32>,
+    /// The writes under way, with their holder and depth. A watch can report one before its reply arrives.
+    pub writing: HashMap<(TableId, Name), (Holder, u32)>,
+    /// What changed while a holder was writing it. Whether that must wake the holder is known when its pass ends.
+    pub own_changes: HashMap<Holder, Vec<(TableId, Name, Cause)>>,
     /// The rules that have been reported as gone.
     pub gone: HashSet<Arc<str>>,
     pub orders: Vec<Order>,
@@ -150,6 +152,7 @@ impl State {
             due: HashSet::new(),
             edited: HashSet::new(),
             writing: HashMap::new(),
+            own_changes: HashMap::new(),
             gone: HashSet::new(),
             orders: Vec::new(),
             revision: 0,
@@ -219,7 +222,7 @@ impl State {
 
     /// Wakes whoever watches, read or holds a changed object.
     pub fn dispatch(&mut self, table: TableId, change: Change, is_broad: bool) {
-        let depth = self.writing.get(&(table, change.name().clone())).copied();
+        let (writer, depth) = self.writing.get(&(table, change.name().clone())).cloned().unzip();
         let lost_marks = change.after.as_ref().is_none_or(|after| after.holders.is_empty());
         if let Some(before) = change.before.as_ref().filter(|_| depth.is_none() && lost_marks) {
             for holder in &before.holders {
@@ -228,12 +231,13 @@ impl State {
                 stripped.push(before.clone());
             }
         }
-        self.wake_for(table, &change, Cause { is_broad, depth: depth.unwrap_or_default() });
+        let cause = Cause { is_broad, depth: depth.unwrap_or_default() };
+        self.wake_for(table, &change, cause, writer.filter(|_| !is_broad));
     }
 
     /// An object has left the cache only because its watch was stopped.
     pub fn dispatch_eviction(&mut self, table: TableId, change: &Change) {
-        self.wake_for(table, change, Cause::BROAD);
+        self.wake_for(table, change, Cause::BROAD, None);
     }
 
     /// A holder for each rule whose `watch` selects an object.
@@ -245,15 +249,25 @@ impl State {
         })
     }
 
-    fn wake_for(&mut self, table: TableId, change: &Change, cause: Cause) {
+    fn wake_for(&mut self, table: TableId, change: &Change, cause: Cause, writer: Option<Holder>) {
         self.cache.note(table, change);
         self.revision += 1;
         let watchers: Vec<Holder> = change.versions().flat_map(|object| self.watchers(table, object)).collect();
         let mut relevance =
             Relevance::new(table, self.cache.tables.get(&table).map(|table| &*table.projection), change);
         let mut concerns = |rule: &Arc<str>| relevance.concerns(self.lanes.get(rule));
-        watchers.iter().filter(|holder| concerns(&holder.rule)).for_each(|holder| self.queue.wake(holder, cause));
-        change.versions().flat_map(|object| &object.holders).for_each(|holder| self.queue.wake(holder, cause));
+        let holders = change.versions().flat_map(|object| &object.holders);
+        let mut concerns_writer = false;
+        for holder in watchers.iter().filter(|holder| concerns(&holder.rule)).chain(holders) {
+            if writer.as_ref() == Some(holder) {
+                concerns_writer = true;
+            } else {
+                self.queue.wake(holder, cause);
+            }
+        }
+        if let Some(writer) = writer.filter(|_| concerns_writer) {
+            self.own_changes.entry(writer).or_default().push((table, change.name().clone(), cause));
+        }
         let readers: Vec<Holder> = change.readers.iter().filter(|reader| concerns(&reader.rule)).cloned().collect();
         self.wake_readers(&readers, cause);
     }

@@ -146,7 +146,7 @@ impl Turn {
     pub fn writing(&self, kind: &Kind, name: &Name, depth: u32) -> Writing<'_> {
         let mut state = self.engine.state.lock();
         let key = state.cache.find_table(self.account.as_deref(), kind).map(|table| (table, name.clone()));
-        state.writing.extend(key.clone().map(|key| (key, depth + 1)));
+        state.writing.extend(key.clone().map(|key| (key, (self.holder.clone(), depth + 1))));
         Writing(self, key)
     }
 
@@ -154,9 +154,13 @@ impl Turn {
     pub fn learn(&self, kind: &Arc<Kind>, json: &[u8], is_rehearsed: bool) -> serde_json::Result<Arc<Stored>> {
         let state = &mut *self.engine.state.lock();
         let id = state.cache.find_table(self.account.as_deref(), kind);
-        let table = id.and_then(|id| state.cache.tables.get_mut(&id));
+        let mut table = id.and_then(|id| state.cache.tables.get_mut(&id));
         let projection = table.as_ref().map_or(&Projection::Whole, |table| &table.projection);
-        let object = Arc::new(Stored::from_json(kind, json, projection, &self.engine.settings.instance)?);
+        let object = Stored::from_json(kind, json, projection, &self.engine.settings.instance)?;
+        let object = match &mut table {
+            Some(table) => table.twins.share(object),
+            None => Arc::new(object),
+        };
         if let Some((id, change)) = id.zip(table.and_then(|table| table.learn(object.clone(), is_rehearsed))) {
             state.dispatch(id, change, false);
         }

@@ -1,11 +1,11 @@
 //! Turns a selector into queries, and shows the results as the holder may see them.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, ops::Deref, sync::Arc};
 
 use minijinja::Value;
 use serde_json::Value as Json;
 
-use super::{Halt, Reading, Run, frame::Frame};
+use super::{Halt, Reading, Run, frame::Frame, subject::Unparsed};
 use crate::{
     diagnostic::Site,
     merge::Layered,
@@ -22,14 +22,22 @@ const QUERY_COST: usize = 50;
 
 /// Why the selector of a `watch` or an `admit` does not match an object of its kind; none if it does.
 pub fn mismatch(selector: &Selector, object: &Json) -> Option<String> {
-    let name = Name::of(object);
+    first_mismatch(selector, &Name::of(object), |key| object["metadata"]["labels"][key].as_str(), &object)
+}
+
+fn first_mismatch<'a>(
+    selector: &Selector,
+    name: &Name,
+    label: impl Fn(&str) -> Option<&'a str>,
+    object: &impl Deref<Target = Json>,
+) -> Option<String> {
     if let Some(namespace) = selector.fixed_namespace(None).filter(|wanted| !["", wanted].contains(&name.namespace())) {
         return Some(format!("it is not in the namespace {namespace}"));
     }
     if let Some(names) = selector.fixed_names().filter(|names| !names.iter().any(|wanted| wanted == name.name())) {
         return Some(format!("it is not named {}", names.join(" or ")));
     }
-    if !selector.fixed.labels.matches(|key| object["metadata"]["labels"][key].as_str()) {
+    if !selector.fixed.labels.matches(label) {
         return Some(format!("its labels do not match `{}`", selector.fixed.labels));
     }
     if let Some((path, wanted)) =
@@ -73,9 +81,15 @@ impl Run {
         });
     }
 
-    /// The rule's own object, without the holder's work and that of later holders.
-    pub(super) fn see_subject(&self, source: Id, object: &Stored) -> Result<Json, Halt> {
-        Ok(self.unpatched(source, object, self.open(object)?))
+    /// The rule's own object, without the holder's work and that of later holders. None if it does not match.
+    pub(super) fn see_subject(&self, selector: &Selector, object: &Arc<Stored>) -> Result<Option<Value>, Halt> {
+        if !object.marked {
+            let value = LazyCell::new(|| object.value());
+            let is_match = first_mismatch(selector, &object.name, |key| object.labels.get(key), &value).is_none();
+            return Ok(is_match.then(|| Unparsed::view(object)));
+        }
+        let seen = self.unpatched(selector.id, object, self.open(object)?);
+        Ok(mismatch(selector, &seen).is_none().then(|| to_template(&seen)))
     }
 
     /// Taking a patch off a Secret uncovers values that the stored one does not show.

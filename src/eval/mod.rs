@@ -6,6 +6,7 @@ mod manifest;
 mod plan;
 mod planner;
 mod run;
+mod subject;
 mod time;
 
 use std::sync::Arc;

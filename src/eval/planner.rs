@@ -8,12 +8,12 @@ use serde_json::Value as Json;
 use super::{
     Edit, Effect, Halt, Plan, Run, Stance, Step,
     frame::{Frame, Variables},
-    manifest, mismatch,
+    manifest,
 };
 use crate::{
     object::{Name, Secrets, Stored},
     rule::{self, Action, Body, Mode, Output, syntax::EventSpec},
-    template::{Tree, to_template},
+    template::Tree,
     units::duration,
 };
 
@@ -86,12 +86,11 @@ impl Planner {
             if let Some((_, admitted)) = variables.iter().find(|(name, _)| **name == *"object") {
                 self.object = admitted.clone();
             } else {
-                let seen = run.see_subject(subject.id, object)?;
-                if mismatch(subject, &seen).is_some() {
+                let Some(seen) = run.see_subject(subject, object)? else {
                     self.stance = Stance::Unmatched;
                     return Ok(());
-                }
-                self.object = to_template(&seen);
+                };
+                self.object = seen;
                 variables.push(("object".into(), self.object.clone()));
             }
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use http::{Method, Response, header};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
@@ -35,6 +36,16 @@ fn no_reply(error: &(dyn std::error::Error + 'static)) -> ApiError {
 
 pub(super) async fn read(response: Response<Body>) -> Result<Bytes, ApiError> {
     Ok(response.into_body().collect().await.map_err(|error| no_reply(&error))?.to_bytes())
+}
+
+/// For a series of large replies, which can take turns in one buffer.
+pub(super) async fn read_into(response: Response<Body>, buffer: &mut Vec<u8>) -> Result<(), ApiError> {
+    let mut frames = response.into_body().into_data_stream();
+    buffer.clear();
+    while let Some(data) = frames.try_next().await.map_err(|error| no_reply(&error))? {
+        buffer.extend_from_slice(&data);
+    }
+    Ok(())
 }
 
 /// A response whose status is a success.

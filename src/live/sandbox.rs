@@ -25,7 +25,7 @@ use crate::{
     endpoint::Feed,
     engine::{ApiError, Engine, Order, Part, Verb, WatchSpec},
     memory::{Fact, Script, stamp},
-    object::{Name, ObjectId, Sections, Stored, Version, text},
+    object::{Name, ObjectId, Outline, Stored, Version, text},
     schema::Kind,
 };
 
@@ -183,13 +183,13 @@ impl Sandbox {
         true
     }
 
-    pub(super) fn revealed(&self, kind: &Kind, object: &Sections) -> Option<Value> {
+    pub(super) fn revealed(&self, kind: &Kind, object: &Outline) -> Option<Value> {
         let mut object = object.to_value();
         self.reveal(&ObjectId::new(kind, &Name::of(&object)), &mut object).then_some(object)
     }
 
     /// An object that a watch has sent, as the engine is to see it.
-    pub(super) fn deliver(&self, engine: &Engine, spec: &WatchSpec, object: &Sections) -> Option<Stored> {
+    pub(super) fn deliver(&self, engine: &Engine, spec: &WatchSpec, object: &Outline) -> Option<Stored> {
         let object = self.revealed(&spec.kind, object)?;
         self.watches.lock().get_mut(&spec.id)?.delivered.insert(Name::of(&object), version(&object));
         Stored::from_json(&spec.kind, object.to_string().as_bytes(), &spec.projection, &engine.settings().instance).ok()

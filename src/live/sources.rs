@@ -12,7 +12,7 @@ use crate::{
     cache::WatchId,
     endpoint::{Collection, Feed},
     engine::{Order, WatchSpec},
-    object::{Sections, Stored},
+    object::{Outline, Stored},
 };
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
         metadata_only: spec.metadata_only,
         timeout,
     };
-    let stored = |object: &Sections| match &remote.sandbox {
+    let stored = |object: &Outline| match &remote.sandbox {
         Some(sandbox) => sandbox.deliver(engine, &spec, object),
         None => Stored::new(&spec.kind, object, &spec.projection, &engine.settings().instance).ok(),
     };
@@ -74,8 +74,13 @@ async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
         remote.sandbox.iter().for_each(|sandbox| sandbox.notice(spec.id, &event));
         match event {
             Event::ListingBegun => engine.begin_listing(spec.id),
-            Event::Page(objects) => engine.listed(spec.id, objects.iter().filter_map(stored).collect::<Vec<_>>()),
+            Event::Page(objects) => engine.listed(spec.id, objects.iter().filter_map(stored)),
             Event::ListingEnded(version) => engine.end_listing(spec.id, version),
+            Event::Changed(object)
+                if remote.sandbox.is_none() && engine.confirmed(&spec, &object.name(), &object.version()) =>
+            {
+                return;
+            }
             Event::Changed(object) => stored(object).into_iter().for_each(|object| engine.changed(spec.id, object)),
             Event::Deleted(name, version) => engine.deleted(spec.id, name, version),
             Event::Failed(error) => {

@@ -6,6 +6,7 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
     sync::Arc,
     time::Duration,
 };
@@ -21,11 +22,14 @@ use tokio::sync::watch;
 use super::api::{self, encode};
 use crate::{
     engine::ApiError,
-    object::{Name, Query, Sections, Version},
+    object::{Name, Outline, Query, Sections, Version, split},
     schema::Kind,
 };
 
-const PAGE_SIZE: usize = 500;
+/// A page is held whole while it is read, so the size of its objects decides how many the next one has.
+const PAGE_BYTES: usize = 1 << 20;
+const FIRST_PAGE_OBJECTS: usize = 100;
+const PAGE_OBJECTS: RangeInclusive<usize> = 10..=1000;
 const SHORTEST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// How long past its timeout a silent watch is given to end by itself.
@@ -33,9 +37,9 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub enum Event<'a> {
     ListingBegun,
-    Page(&'a [Sections<'a>]),
+    Page(&'a [Outline<'a>]),
     ListingEnded(&'a Version),
-    Changed(&'a Sections<'a>),
+    Changed(&'a Outline<'a>),
     Deleted(&'a Name, &'a Version),
     /// With none, the watch has connected.
     Failed(Option<&'a ApiError>),
@@ -50,21 +54,12 @@ pub struct Source {
     pub timeout: Duration,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    namespace: String,
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next_page: String,
-}
-
 #[derive(Deserialize)]
 struct Page<'a> {
-    metadata: Metadata,
     #[serde(borrow)]
-    items: Option<Vec<Sections<'a>>>,
+    metadata: Sections<'a>,
+    #[serde(borrow)]
+    items: Option<Vec<Outline<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -72,7 +67,7 @@ struct Line<'a> {
     #[serde(rename = "type", borrow)]
     change: Cow<'a, str>,
     #[serde(borrow)]
-    object: Sections<'a>,
+    object: Outline<'a>,
 }
 
 fn garbled(error: serde_json::Error) -> ApiError {
@@ -140,18 +135,22 @@ impl Source {
 
     pub(super) async fn list(&self, report: &mut impl FnMut(Event)) -> Result<Version, ApiError> {
         report(Event::ListingBegun);
-        let mut next_page = String::new();
+        let (mut next_page, mut limit, mut body) = (String::new(), FIRST_PAGE_OBJECTS, Vec::new());
         loop {
-            let parameters = format!("limit={PAGE_SIZE}&continue={}", encode(&next_page));
-            let body = api::read(self.open(&parameters, "PartialObjectMetadataList").await?).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(garbled)?;
-            report(Event::Page(&page.items.unwrap_or_default()));
-            if page.metadata.next_page.is_empty() {
-                let version = Version(page.metadata.resource_version.into());
+            let parameters = format!("limit={limit}&continue={}", encode(&next_page));
+            api::read_into(self.open(&parameters, "PartialObjectMetadataList").await?, &mut body).await?;
+            let Page { metadata, items } = split(&body).map_err(garbled)?;
+            let items = items.unwrap_or_default();
+            report(Event::Page(&items));
+            next_page = metadata.text("continue").into();
+            if next_page.is_empty() {
+                let version = Version(metadata.text("resourceVersion").into());
                 report(Event::ListingEnded(&version));
                 return Ok(version);
             }
-            next_page = page.metadata.next_page;
+            if !items.is_empty() {
+                limit = (PAGE_BYTES * items.len() / body.len()).clamp(*PAGE_OBJECTS.start(), *PAGE_OBJECTS.end());
+            }
         }
     }
 
@@ -191,7 +190,7 @@ impl Source {
             let Some(end) = end else { continue };
             let mut start = 0;
             for stop in memchr::memchr_iter(b'\n', &pending[..end]) {
-                deliver(&serde_json::from_slice(&pending[start..stop]).map_err(garbled)?, version, report)?;
+                deliver(&split(&pending[start..stop]).map_err(garbled)?, version, report)?;
                 start = stop + 1;
             }
             pending.drain(..end);
@@ -204,7 +203,7 @@ impl Source {
         let mut all = Vec::new();
         let mut collect = |event: Event| {
             if let Event::Page(objects) = event {
-                all.extend(objects.iter().map(Sections::to_value));
+                all.extend(objects.iter().map(Outline::to_value));
             }
         };
         self.list(&mut collect).await.map(|_| all)
@@ -213,7 +212,7 @@ impl Source {
     /// Keeps a whole copy of a small set of objects. It is none until the first listing.
     pub async fn mirror(self, copy: watch::Sender<Option<BTreeMap<Name, Value>>>) {
         let (mut listing, mut last_error, plural) = (BTreeMap::new(), String::new(), self.kind.plural.clone());
-        let entry = |object: &Sections| Some(object.to_value()).map(|object| (Name::of(&object), object));
+        let entry = |object: &Outline| Some(object.to_value()).map(|object| (Name::of(&object), object));
         self.follow(|event| match event {
             Event::ListingBegun => listing.clear(),
             Event::Page(objects) => listing.extend(objects.iter().filter_map(entry)),
@@ -234,16 +233,12 @@ impl Source {
 
 fn deliver(line: &Line, version: &mut Version, report: &mut impl FnMut(Event)) -> Result<(), ApiError> {
     if line.change == "ERROR" {
-        return Err(ApiError::new(
-            line.object.get("code").unwrap_or_default(),
-            line.object.get::<String>("message").unwrap_or_default(),
-        ));
+        return Err(ApiError::new(line.object.rest.get("code").unwrap_or_default(), line.object.rest.text("message")));
     }
-    let metadata: Metadata = line.object.get("metadata").unwrap_or_default();
-    *version = Version(metadata.resource_version.into());
+    *version = line.object.version();
     match &*line.change {
         "ADDED" | "MODIFIED" => report(Event::Changed(&line.object)),
-        "DELETED" => report(Event::Deleted(&Name::new(&metadata.namespace, &metadata.name), version)),
+        "DELETED" => report(Event::Deleted(&line.object.name(), version)),
         _ => {}
     }
     Ok(())

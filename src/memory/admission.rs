@@ -14,7 +14,7 @@ use crate::endpoint::{Call, CallOutcome, Feed};
 use crate::engine::{ApiError, Cluster, Engine, Part, Request, Verb};
 use crate::eval::{Halt, Manifest, View};
 use crate::merge::merge_patch;
-use crate::object::{Holder, Instance, KindRef, Name, ObjectId, Query, Stored};
+use crate::object::{Holder, Instance, KindRef, Name, ObjectId, Projection, Query, Stored};
 use crate::rule::{self, Operation, Rule};
 use crate::schema::Kind;
 
@@ -45,7 +45,7 @@ impl Door<'_> {
         }
         let (version, old) = {
             let store = self.memory.store.lock();
-            (store.version, store.objects.get(&ObjectId::new(kind, name)).map(|object| Value::clone(object)))
+            (store.version, store.objects.get(&ObjectId::new(kind, name)).map(|object| object.value()))
         };
         let (operation, mut object, old) = match (&*verb, old) {
             (Verb::Create(object), _) => (Operation::Create, object.clone(), None),
@@ -159,7 +159,9 @@ impl View for Direct {
             return self.cache.find(kind, query);
         }
         let store = self.memory.store.lock();
-        let found = store.select(kind, query).filter_map(|object| Stored::whole(kind, object, &self.instance).ok());
+        let found = store
+            .select(kind, query)
+            .filter_map(|object| Stored::from_json(kind, &object.json, &Projection::Whole, &self.instance).ok());
         Ok(found.map(Arc::new).collect())
     }
 

@@ -8,6 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::Packed;
 use crate::{
     engine::{ApiError, Part, Verb},
     object::{Name, ObjectId, Query, fingerprint, is_secret, text},
@@ -16,15 +17,15 @@ use crate::{
 
 /// An object before and after one write.
 pub struct Event {
-    pub id: ObjectId,
-    pub before: Option<Arc<Value>>,
-    pub after: Option<Arc<Value>>,
+    pub before: Option<Arc<Packed>>,
+    pub after: Arc<Packed>,
+    pub is_gone: bool,
     pub version: u64,
 }
 
 #[derive(Default)]
 pub struct Store {
-    pub objects: BTreeMap<ObjectId, Arc<Value>>,
+    pub objects: BTreeMap<ObjectId, Arc<Packed>>,
     pub version: u64,
     /// What the watches have yet to deliver.
     pub events: Vec<Event>,
@@ -57,9 +58,37 @@ pub(super) fn normalise(object: &mut Value, kind: &Kind) {
     }
 }
 
+/// Whether a JSON merge patch would change a value.
+fn changes(patch: &Value, value: &Value) -> bool {
+    match patch {
+        Value::Object(fields) => !value.is_object() || fields.iter().any(|(key, patch)| changes(patch, &value[key])),
+        _ => patch != value,
+    }
+}
+
+/// An object as it is first stored: status and all, with whatever the server would have set and it lacks.
+pub(super) fn newborn(kind: &Kind, mut object: Value, version: u64, now: Timestamp) -> Packed {
+    normalise(&mut object, kind);
+    let seed = (ObjectId::of(&object).to_string(), version);
+    let digits = [0, 1, 2].map(|part| fingerprint(&(&seed, part))).concat();
+    let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-");
+    let generation = (kind.has_status || object.get("spec").is_some()).then_some(("generation", 1.into()));
+    if let Some(metadata) = object["metadata"].as_object_mut() {
+        for (key, value) in [("uid", uid.into()), ("creationTimestamp", stamp(now))].into_iter().chain(generation) {
+            metadata.entry(key).or_insert(value);
+        }
+    }
+    pack(object, version)
+}
+
+fn pack(mut object: Value, version: u64) -> Packed {
+    object["metadata"]["resourceVersion"] = version.to_string().into();
+    Packed::new(&object)
+}
+
 impl Store {
     /// The objects that match, in order of name.
-    pub fn select<'a>(&'a self, kind: &'a Kind, query: &'a Query) -> impl Iterator<Item = &'a Arc<Value>> {
+    pub fn select<'a>(&'a self, kind: &'a Kind, query: &'a Query) -> impl Iterator<Item = &'a Arc<Packed>> {
         let namespace = query.namespace.as_deref().filter(|_| kind.namespaced);
         let name = query.name.as_deref().filter(|_| namespace.is_some() || !kind.namespaced);
         let first = ObjectId::new(kind, &Name::new(namespace.unwrap_or_default(), name.unwrap_or_default()));
@@ -72,17 +101,23 @@ impl Store {
             .range(first..)
             .take_while(is_in_range)
             .map(|(_, object)| object)
-            .filter(|object| query.matches_value(object))
+            .filter(|object| object.matches(query))
     }
 
     /// Answers a request as the API server would.
-    pub fn answer(&mut self, kind: &Kind, name: &Name, verb: Verb, now: Timestamp) -> Result<Arc<Value>, ApiError> {
+    pub fn answer(
+        &mut self,
+        kind: &Kind,
+        name: &Name,
+        mut verb: Verb,
+        now: Timestamp,
+    ) -> Result<Arc<Packed>, ApiError> {
         let id = ObjectId::new(kind, name);
         let current = self.objects.get(&id).cloned();
-        let (current, conditions) = match (&verb, current) {
+        let (current, conditions) = match (&mut verb, current) {
             (Verb::Create(_), Some(_)) => return Err(ApiError::new(409, format!("{id} already exists"))),
             (Verb::Create(object), None) => {
-                let mut object = object.clone();
+                let mut object = object.take();
                 object.as_object_mut().filter(|_| kind.has_status).map(|object| object.remove("status"));
                 return Ok(self.insert(kind, object, now));
             }
@@ -91,17 +126,20 @@ impl Store {
             (Verb::Delete(options), Some(current)) => (current, &options["preconditions"]),
             (Verb::Get(_), Some(current)) => return Ok(current),
         };
+        let mut object = current.value();
         if ["uid", "resourceVersion"]
             .iter()
-            .any(|key| conditions.get(key).is_some_and(|wanted| *wanted != current["metadata"][key]))
+            .any(|key| conditions.get(key).is_some_and(|wanted| *wanted != object["metadata"][key]))
         {
             return Err(ApiError::new(409, format!("{id} has been modified")));
         }
-        let mut object = Value::clone(&current);
+        let mut is_new_generation = false;
         match verb {
             Verb::Patch(Part::Status, patch) => json_patch::merge(&mut object, &json!({"status": patch["status"]})),
             Verb::Patch(_, mut patch) => {
                 patch.as_object_mut().filter(|_| kind.has_status).map(|patch| patch.remove("status"));
+                let mut sections = patch.as_object().into_iter().flatten();
+                is_new_generation = sections.any(|(key, patch)| key != "metadata" && changes(patch, &object[key]));
                 json_patch::merge(&mut object, &patch);
             }
             Verb::Delete(options) => {
@@ -119,51 +157,35 @@ impl Store {
             }
             Verb::Get(_) | Verb::Create(_) => {}
         }
-        Ok(self.replace(kind, current, object))
-    }
-
-    /// Adds an object as it is, status and all, with whatever the server would have set and it lacks.
-    pub fn insert(&mut self, kind: &Kind, mut object: Value, now: Timestamp) -> Arc<Value> {
         normalise(&mut object, kind);
-        let id = ObjectId::of(&object);
-        let digits = [0, 1, 2].map(|part| fingerprint(&(id.to_string(), self.version, part))).concat();
-        let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-");
-        let generation = (kind.has_status || object.get("spec").is_some()).then_some(("generation", 1.into()));
-        if let Some(metadata) = object["metadata"].as_object_mut() {
-            for (key, value) in [("uid", uid.into()), ("creationTimestamp", stamp(now))].into_iter().chain(generation) {
-                metadata.entry(key).or_insert(value);
-            }
+        if !is_new_generation && Packed::new(&object) == *current {
+            return Ok(current);
         }
-        self.commit(id.clone(), self.objects.get(&id).cloned(), object, false)
-    }
-
-    /// Stores a new state of an existing object. One that is being deleted goes once nothing holds it.
-    pub fn replace(&mut self, kind: &Kind, current: Arc<Value>, mut object: Value) -> Arc<Value> {
-        normalise(&mut object, kind);
-        if object == *current {
-            return current;
-        }
-        let is_content = |(key, _): &(&String, &Value)| *key != "metadata" && !(kind.has_status && *key == "status");
-        let content = |object| Value::as_object(object).into_iter().flatten().filter(is_content);
-        if let Some(generation) =
-            current["metadata"]["generation"].as_i64().filter(|_| content(&object).ne(content(&current)))
-        {
+        if let Some(generation) = object["metadata"]["generation"].as_i64().filter(|_| is_new_generation) {
             object["metadata"]["generation"] = (generation + 1).into();
         }
+        // One that is being deleted goes once nothing holds it.
         let is_gone = object["metadata"]["deletionGracePeriodSeconds"] == 0 && !has_finalizers(&object);
-        self.commit(ObjectId::of(&current), Some(current), object, is_gone)
+        Ok(self.commit(pack(object, self.version + 1), is_gone))
     }
 
-    fn commit(&mut self, id: ObjectId, before: Option<Arc<Value>>, mut object: Value, is_gone: bool) -> Arc<Value> {
+    /// Adds an object as it is, or replaces its namesake.
+    pub fn insert(&mut self, kind: &Kind, object: Value, now: Timestamp) -> Arc<Packed> {
+        self.commit(newborn(kind, object, self.version + 1, now), false)
+    }
+
+    /// Adds an object that has been there from the start, before any watch.
+    pub fn preload(&mut self, object: Arc<Packed>) {
         self.version += 1;
-        object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        let object = Arc::new(object);
-        if is_gone {
-            self.objects.remove(&id);
-        } else {
-            self.objects.insert(id.clone(), object.clone());
-        }
-        self.events.push(Event { id, before, after: Some(object.clone()).filter(|_| !is_gone), version: self.version });
-        object
+        self.objects.insert(object.id.clone(), object);
+    }
+
+    fn commit(&mut self, object: Packed, is_gone: bool) -> Arc<Packed> {
+        self.version += 1;
+        let after = Arc::new(object);
+        let before =
+            if is_gone { self.objects.remove(&after.id) } else { self.objects.insert(after.id.clone(), after.clone()) };
+        self.events.push(Event { before, after: after.clone(), is_gone, version: self.version });
+        after
     }
 }

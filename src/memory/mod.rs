@@ -3,6 +3,7 @@
 mod admission;
 mod cluster;
 mod kinds;
+mod packed;
 mod script;
 
 use std::{
@@ -17,7 +18,9 @@ pub use cluster::{Event, Store, stamp};
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 pub use kinds::{assume_absent_kinds, assume_kind, learn_kinds};
+pub use packed::Packed;
 use parking_lot::Mutex;
+use rayon::prelude::*;
 pub use script::{CollectionFact, Fact, ProbeFact, RemoteFact, ReplyFact, Script};
 use serde_json::{Value, json};
 
@@ -34,6 +37,9 @@ use crate::{
 
 /// The namespace that the engine is taken to run in.
 pub const HOME: &str = "kuberule";
+
+/// So many objects take longer to go through than a thread takes to wake.
+const WORTH_A_THREAD: usize = 100;
 
 /// The cluster, as the engine's writer reaches it.
 pub struct Memory {
@@ -52,7 +58,7 @@ impl Cluster for Memory {
             self.writes.lock().push((verb.name(), ObjectId::new(&kind, &name)));
         }
         let reply = self.store.lock().answer(&kind, &name, verb, *self.now.lock());
-        std::future::ready(reply.map(|object| serde_json::to_vec(&object).unwrap_or_default().into())).boxed()
+        std::future::ready(reply.map(|object| object.json.clone())).boxed()
     }
 
     fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome> {
@@ -124,9 +130,22 @@ impl Simulation {
     }
 
     /// Adds an object that is already there, status and all. Its kind must have been learnt.
-    pub fn insert(&mut self, mut object: Value) -> Result<Arc<Value>, Diagnostic> {
+    pub fn insert(&mut self, mut object: Value) -> Result<Arc<Packed>, Diagnostic> {
         let kind = self.place(&mut object)?;
         Ok(self.memory.store.lock().insert(&kind, object, self.now()))
+    }
+
+    /// Does for many objects at once, on any thread, all of [`Self::submit`] that comes before [`Store::preload`]. The
+    /// function hands an object back if its kind is not known yet, if an `admit` rule is about it, or if it is faulty.
+    pub fn packer(&self) -> impl Fn(Value) -> Result<Arc<Packed>, Value> + Sync {
+        let (admission, now) = (self.known_admission(), self.now());
+        move |mut object| {
+            let is_plain = object["kind"] != "CustomResourceDefinition" && !admission.concerns(&object);
+            match is_plain.then(|| self.place(&mut object)) {
+                Some(Ok(kind)) => Ok(cluster::newborn(&kind, object, 1, now).into()),
+                _ => Err(object),
+            }
+        }
     }
 
     /// Changes what the world outside says.
@@ -143,7 +162,7 @@ impl Simulation {
         admission: &Admission,
         mut object: Value,
         user: &Value,
-    ) -> Result<(Option<Arc<Value>>, Verdict), Diagnostic> {
+    ) -> Result<(Option<Arc<Packed>>, Verdict), Diagnostic> {
         let generated = self.generated_name(&object);
         let set_name = |object: &mut Value, name: Value| {
             if generated.is_some() {
@@ -180,7 +199,7 @@ impl Simulation {
     }
 
     /// A user's request, which `admit` rules see first.
-    pub fn send(&mut self, kind: &Kind, name: &Name, verb: Verb, user: &Value) -> Result<Arc<Value>, ApiError> {
+    pub fn send(&mut self, kind: &Kind, name: &Name, verb: Verb, user: &Value) -> Result<Arc<Packed>, ApiError> {
         let admission = self.admission();
         let verb = self.door(&admission).admitted(kind, name, verb, user, Cause::Write)?;
         self.memory.store.lock().answer(kind, name, verb, self.now())
@@ -200,6 +219,10 @@ impl Simulation {
     pub fn admission(&mut self) -> Admission {
         kinds::assume_named_kinds(&mut self.catalog, &self.engine.rules());
         self.engine.set_catalog(self.catalog.clone());
+        self.known_admission()
+    }
+
+    fn known_admission(&self) -> Admission {
         let resolve = |name: &KindRef| self.catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
         Admission::new(&self.engine.rules(), HOME, resolve)
     }
@@ -242,17 +265,14 @@ impl Simulation {
     fn deliver(&mut self) {
         let events = std::mem::take(&mut self.memory.store.lock().events);
         for event in &events {
-            for watch in self.watches.values().filter(|watch| is_of(&event.id, &watch.kind)) {
-                let selected =
-                    |object: &Option<Arc<Value>>| object.clone().filter(|object| watch.scope.matches_value(object));
-                match selected(&event.after) {
-                    Some(object) => {
-                        self.stored(watch, &object).into_iter().for_each(|object| self.engine.changed(watch.id, object))
+            let (Event { before, after, .. }, version) = (event, version(event.version));
+            for watch in self.watches.values().filter(|watch| is_of(&after.id, &watch.kind)) {
+                if event.is_gone || !after.matches(&watch.scope) {
+                    if before.as_ref().is_some_and(|before| before.matches(&watch.scope)) {
+                        self.engine.deleted(watch.id, &after.id.name, &version);
                     }
-                    None if selected(&event.before).is_some() => {
-                        self.engine.deleted(watch.id, &event.id.name, &version(event.version))
-                    }
-                    None => {}
+                } else if !self.engine.confirmed(watch, &after.id.name, &version) {
+                    self.stored(watch, after).into_iter().for_each(|object| self.engine.changed(watch.id, object));
                 }
             }
         }
@@ -281,18 +301,13 @@ impl Simulation {
             return self.memory.script.lock().show_collection(&self.engine, watch);
         }
         let store = self.memory.store.lock();
-        let objects = store.select(&watch.kind, &watch.scope).filter_map(|object| self.stored(watch, object)).collect();
-        self.engine.replace_all(watch.id, objects, &version(store.version));
+        let selected: Vec<_> = store.select(&watch.kind, &watch.scope).collect();
+        let objects = selected.par_iter().with_min_len(WORTH_A_THREAD).filter_map(|object| self.stored(watch, object));
+        self.engine.replace_all(watch.id, objects.collect(), &version(store.version));
     }
 
-    fn stored(&self, watch: &WatchSpec, object: &Value) -> Option<Stored> {
-        Stored::from_json(
-            &watch.kind,
-            &serde_json::to_vec(object).ok()?,
-            &watch.projection,
-            &self.engine.settings().instance,
-        )
-        .ok()
+    fn stored(&self, watch: &WatchSpec, object: &Packed) -> Option<Stored> {
+        Stored::from_json(&watch.kind, &object.json, &watch.projection, &self.engine.settings().instance).ok()
     }
 }
 

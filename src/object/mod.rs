@@ -2,6 +2,7 @@
 
 mod instance;
 mod name;
+mod outline;
 mod projection;
 mod query;
 mod secrets;
@@ -9,10 +10,11 @@ mod stored;
 
 pub use instance::{DOMAIN, Instance};
 pub use name::{Holder, KindRef, Name, ObjectId};
+pub use outline::{Outline, Sections, split};
 pub use projection::Projection;
 pub use query::{FieldPath, Query};
 pub use secrets::{HIDDEN, Secrets, is_secret};
-pub use stored::{Sections, Stored, Version};
+pub use stored::{Labels, Stored, Twins, Version};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};

@@ -5,7 +5,6 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::text;
 use crate::schema::Kind;
 
 /// A namespace (empty for cluster scope) and a name, in one allocation that sorts by namespace first.
@@ -60,8 +59,9 @@ impl ObjectId {
     }
 
     pub fn of(object: &Value) -> Self {
-        let group = text(object, "/apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
-        Self { group: group.into(), kind: text(object, "/kind").into(), name: Name::of(object) }
+        let field = |key| object[key].as_str().unwrap_or_default();
+        let group = field("apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
+        Self { group: group.into(), kind: field("kind").into(), name: Name::of(object) }
     }
 }
 
@@ -86,7 +86,7 @@ impl KindRef {
     }
 
     pub fn of(object: &Value) -> Self {
-        Self::new(text(object, "/kind"), object["apiVersion"].as_str())
+        Self::new(object["kind"].as_str().unwrap_or_default(), object["apiVersion"].as_str())
     }
 
     pub fn exactly(kind: &Kind) -> Self {

@@ -99,7 +99,7 @@ impl Query {
 
     /// The part of the match that needs no parsing.
     pub fn matches_metadata(&self, object: &Stored) -> bool {
-        self.allows_name(&object.name) && self.labels.matches(|key| object.label(key))
+        self.allows_name(&object.name) && self.labels.matches(|key| object.labels.get(key))
     }
 
     pub fn matches(&self, object: &Stored) -> bool {
@@ -112,7 +112,7 @@ impl Query {
             && self.matches_fields(object)
     }
 
-    fn matches_fields(&self, object: &Value) -> bool {
+    pub fn matches_fields(&self, object: &Value) -> bool {
         self.fields.iter().all(|(path, wanted)| path.values(object).contains(wanted))
     }
 

@@ -47,13 +47,13 @@ impl World for Simulated {
 
     fn get(&mut self, kind: &Arc<Kind>, name: &Name) -> Result<Option<Value>, ApiError> {
         let store = self.simulation.memory.store.lock();
-        Ok(store.objects.get(&ObjectId::new(kind, name)).map(|object| Value::clone(object)))
+        Ok(store.objects.get(&ObjectId::new(kind, name)).map(|object| object.value()))
     }
 
     fn list(&mut self, kind: &Arc<Kind>) -> Result<Vec<Value>, ApiError> {
         let store = self.simulation.memory.store.lock();
         let of_kind = store.objects.iter().filter(|(id, _)| id.kind == kind.kind && id.group == kind.group);
-        Ok(of_kind.map(|(_, object)| Value::clone(object)).collect())
+        Ok(of_kind.map(|(_, object)| object.value()).collect())
     }
 
     fn write(&mut self, kind: &Arc<Kind>, name: &Name, verb: Verb, asker: &Asker) -> Result<(), ApiError> {
@@ -62,7 +62,7 @@ impl World for Simulated {
         }
         let object = self.simulation.send(kind, name, verb, &asker.user_info())?;
         if kind.kind == "CustomResourceDefinition" {
-            self.simulation.catalog.add_crd(&object).map_err(|error| ApiError::new(422, error.to_string()))?;
+            self.simulation.catalog.add_crd(&object.value()).map_err(|error| ApiError::new(422, error.to_string()))?;
         }
         Ok(())
     }

@@ -33,6 +33,12 @@ pub(super) fn values(source: &Arc<Source>) -> Result<Vec<Value>, Diagnostic> {
     Ok(documents.into_iter().map(|document| document.value).collect())
 }
 
+/// The documents in a part of a file. None if the part has a fault, or needs more than its share of the file's limits.
+pub(super) fn values_in(source: &Arc<Source>, part: &str) -> Option<Vec<Value>> {
+    let documents = Builder::within(source, part, Dialect::Kubectl, false).documents().ok()?;
+    Some(documents.into_iter().map(|document| document.value).collect())
+}
+
 pub(super) fn nodes(source: &Arc<Source>, dialect: Dialect) -> Result<Vec<Node>, Diagnostic> {
     let documents = Builder::new(source, dialect, true).documents()?;
     Ok(documents.into_iter().filter_map(|built| Some(Node::root(source.clone(), built.value, built.place?))).collect())
@@ -46,6 +52,7 @@ struct Built {
 
 struct Builder<'a> {
     source: &'a Arc<Source>,
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     dialect: Dialect,
     locate: bool,
@@ -55,14 +62,20 @@ struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     fn new(source: &'a Arc<Source>, dialect: Dialect, locate: bool) -> Self {
+        let builder = Self::within(source, source.content(), dialect, locate);
+        Self { alias_bytes_left: builder.alias_bytes_left.saturating_add(MAX_ALIAS_BYTES), ..builder }
+    }
+
+    fn within(source: &'a Arc<Source>, text: &'a str, dialect: Dialect, locate: bool) -> Self {
         let options = granit_parser::options! { emit_comments: false };
         Self {
             source,
-            parser: Parser::new_from_str_with_options(source.content(), options),
+            text,
+            parser: Parser::new_from_str_with_options(text, options),
             dialect,
             locate,
             anchors: HashMap::new(),
-            alias_bytes_left: source.text.len().saturating_mul(10).saturating_add(MAX_ALIAS_BYTES),
+            alias_bytes_left: text.len().saturating_mul(10),
         }
     }
 
@@ -136,7 +149,7 @@ impl<'a> Builder<'a> {
     }
 
     fn mapping(&mut self, start: &Span, depth: usize) -> Result<(Value, Parts), Diagnostic> {
-        let written = start.start.byte_offset().and_then(|offset| self.source.content().get(offset..));
+        let written = start.start.byte_offset().and_then(|offset| self.text.get(offset..));
         if written.is_some_and(|text| text.starts_with("{{")) {
             return Err(self.error(start.start, "YAML reads an unquoted `{{` as a map").help(QUOTE_TEMPLATES));
         }

@@ -19,7 +19,7 @@ use serde_json::Value;
 use self::build::Dialect;
 pub use self::build::{MAX_ALIAS_BYTES, MAX_DEPTH};
 pub use self::node::Node;
-pub use self::objects::read_objects;
+pub use self::objects::{map_objects, read_objects};
 use crate::diagnostic::{Diagnostic, Site, Source};
 
 /// Reads the documents of a YAML or JSON stream as kubectl does, skipping empty ones.
@@ -27,7 +27,7 @@ use crate::diagnostic::{Diagnostic, Site, Source};
 /// The input may hold secrets, so errors show neither its lines nor its values.
 pub fn read(source: &Arc<Source>) -> Result<Vec<Value>, Diagnostic> {
     let yaml = || build::values(source).map_err(Diagnostic::hide_line);
-    if !source.content().trim_start().starts_with(['{', '[']) {
+    if !may_be_json(source) {
         return yaml();
     }
     // Flow-style YAML starts as JSON does. If the text is neither, the reader that got further knows why.
@@ -35,6 +35,10 @@ pub fn read(source: &Arc<Source>) -> Result<Vec<Value>, Diagnostic> {
     read_json(source).or_else(|as_json| {
         yaml().map_err(|as_yaml| if position(&as_json) > position(&as_yaml) { as_json } else { as_yaml })
     })
+}
+
+fn may_be_json(source: &Source) -> bool {
+    source.content().trim_start().starts_with(['{', '['])
 }
 
 fn read_json(source: &Arc<Source>) -> Result<Vec<Value>, Diagnostic> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::build::{self, Dialect};
@@ -15,6 +16,37 @@ pub fn read_objects(source: &Arc<Source>) -> Result<Vec<Value>, Diagnostic> {
         flatten(document, &mut objects).map_err(|fault| fault.locate(source, index))?;
     }
     Ok(objects)
+}
+
+/// As [`read_objects`], but on all cores. Each object is mapped as soon as it is read, so few are whole at once.
+pub fn map_objects<T: Send>(source: &Arc<Source>, map: &(impl Fn(Value) -> T + Sync)) -> Result<Vec<T>, Diagnostic> {
+    let read_part = |part| {
+        let mut objects = Vec::new();
+        build::values_in(source, part)?.into_iter().try_for_each(|document| flatten(document, &mut objects)).ok()?;
+        Some(objects.into_iter().map(map).collect::<Vec<_>>())
+    };
+    let parts = Some(parts(source.content())).filter(|parts| parts.len() > 1 && !super::may_be_json(source));
+    match parts.and_then(|parts| parts.into_par_iter().map(read_part).collect::<Option<Vec<_>>>()) {
+        Some(parts) => Ok(parts.into_iter().flatten().collect()),
+        // Only a reading of the whole file can say where its first fault is.
+        None => Ok(read_objects(source)?.into_par_iter().with_min_len(16).map(map).collect()),
+    }
+}
+
+/// Cuts a stream between documents. A line that starts with `---` and a blank ends one, whatever it stands in.
+fn parts(mut text: &str) -> Vec<&str> {
+    const LEAST_BYTES: usize = 8 << 10;
+    let mut parts = Vec::new();
+    while !text.is_empty() {
+        let rest = text.as_bytes().get(LEAST_BYTES..).unwrap_or_default();
+        let is_marker = |at: &usize| matches!(rest.get(at + 4), Some(b' ' | b'\r' | b'\n'));
+        let end =
+            memchr::memmem::find_iter(rest, "\n---").find(is_marker).map_or(text.len(), |at| LEAST_BYTES + at + 1);
+        let (part, next) = text.split_at(end);
+        parts.push(part);
+        text = next;
+    }
+    parts
 }
 
 struct Fault {

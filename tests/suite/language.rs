@@ -35,7 +35,7 @@ fn simulate(rules: &str, objects: impl IntoIterator<Item = Value>) -> Simulation
 
 fn data(simulation: &Simulation, namespace: &str, name: &str) -> Value {
     let id = ObjectId::of(&config_map(namespace, name, Value::Null));
-    simulation.memory.store.lock().objects.get(&id).map(|object| object["data"].clone()).unwrap_or_default()
+    simulation.memory.store.lock().objects.get(&id).map(|object| object.value()["data"].take()).unwrap_or_default()
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::{
     eval::{Halt, Manifest},
     merge::{Layered, MANAGER_PREFIX, Origin, Tier, Want, without_manager},
     object::{Instance, ObjectId, Stored},
-    rule::Rule,
+    rule::{Access, Rule},
 };
 
 /// No watch reports that a stranger's object has gone, so the writer looks again this often.
@@ -113,7 +113,7 @@ impl Writer<'_> {
         layered.hold(Tier::Applied, &self.turn.holder, share.want.clone(), None, &manifest.kind.schema);
         let sent = layered.close(self.instance);
         match self.create(&manifest.kind, &manifest.name, &sent).await? {
-            Some(created) => self.note_echoes(created, &share.want, &sent).await.map(Some),
+            Some(created) => self.compare(created, Tier::Applied, &share.want, &sent).await.map(Some),
             None => Ok(None),
         }
     }
@@ -135,10 +135,9 @@ impl Writer<'_> {
         let conflicts =
             layered.hold(tier, &self.turn.holder, share.want.clone(), share.keep.as_deref(), &object.kind.schema);
         let (restored, sent) = (layered.restored, layered.close(self.instance));
-        let mut written = object.clone();
-        if sent != *before {
-            written = self.update(object, before, &sent, false).await?;
-            written = self.note_echoes(written, &share.want, &sent).await?;
+        let mut written = self.update(object, before, &sent, false).await?;
+        if !Arc::ptr_eq(&written, object) {
+            written = self.compare(written, tier, &share.want, &sent).await?;
             written = if restored { self.disown(written).await? } else { written };
         }
         match conflicts.first() {
@@ -148,14 +147,30 @@ impl Writer<'_> {
     }
 
     /// If the server stored something other than what was sent, records that, so that it is never taken for drift.
-    async fn note_echoes(&self, written: Arc<Stored>, want: &Want, sent: &Value) -> Result<Arc<Stored>, Stop> {
+    async fn compare(&self, written: Arc<Stored>, tier: Tier, want: &Want, sent: &Value) -> Result<Arc<Stored>, Stop> {
         let got = written.value();
-        if want.is_met_by(Some(&got)) || self.current(&written).is_none() {
+        if want.is_met_by(Some(&got)) {
+            let is_foreseen =
+                written.holders.contains(&self.turn.holder) && !self.would_notice(&written, tier, sent, &got);
+            self.notes.lock().foreseen += usize::from(is_foreseen);
+            return Ok(written);
+        }
+        if self.current(&written).is_none() {
             return Ok(written);
         }
         let mut layered = self.open(&written, got.clone())?;
         layered.note_echoes(want, sent);
         self.update(&written, &got, &layered.close(self.instance), false).await
+    }
+
+    /// Whether the rule's `object` now reads differently. A holder never sees its own patch, but it does see what the
+    /// server changed along with it, such as the generation.
+    fn would_notice(&self, written: &Stored, tier: Tier, sent: &Value, got: &Value) -> bool {
+        let needs = self.pass.rule.iter().flat_map(|rule| &rule.needs);
+        let mut reads = needs.filter(|need| need.kind.kind == written.kind.kind);
+        self.is_subject(written)
+            && (tier == Tier::Applied
+                || reads.any(|need| matches!(&need.access, Access::Read(read) if read.differs(sent, got))))
     }
 
     /// Putting a value back makes the rule its field manager, which would block its real owner's server-side apply.

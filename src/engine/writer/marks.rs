@@ -12,15 +12,13 @@ impl Writer<'_> {
         self.instance.finalizer(&self.turn.holder.rule).into()
     }
 
+    pub(super) fn is_subject(&self, object: &Stored) -> bool {
+        self.turn.holder.object.as_ref().is_some_and(|(kind, name)| **kind == *object.kind.kind && *name == object.name)
+    }
+
     pub(super) fn has_finalizer(&self, object: &Stored) -> bool {
-        let is_subject = self
-            .turn
-            .holder
-            .object
-            .as_ref()
-            .is_some_and(|(kind, name)| **kind == *object.kind.kind && *name == object.name);
-        let finalizers = || object.value()["metadata"]["finalizers"].take();
-        is_subject
+        let finalizers = || object.metadata()["finalizers"].take();
+        self.is_subject(object)
             && object.holders.contains(&self.turn.holder)
             && finalizers().as_array().is_some_and(|all| all.contains(&self.finalizer()))
     }

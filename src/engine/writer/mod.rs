@@ -116,6 +116,9 @@ struct Writer<'a> {
 struct Notes {
     /// The objects that it has written, as they now are.
     latest: HashMap<ObjectId, Option<Arc<Stored>>>,
+    /// How many replies to writes it has taken, and how many of them held no surprise.
+    replies: usize,
+    foreseen: usize,
     secrets: Secrets,
     sent: Sent,
     writes: u64,
@@ -170,7 +173,9 @@ impl Pass {
         }
         let drift =
             (!notes.audited.is_empty()).then(|| Trouble::Drifting(format!("would {}", audit::some_of(&notes.audited))));
+        let is_foreseen = result.is_ok() && notes.foreseen == notes.replies;
         let outcome = Outcome {
+            foreseen: if is_foreseen { notes.latest } else { HashMap::new() },
             result,
             memo,
             seen: std::mem::take(&mut turn.seen.lock()),

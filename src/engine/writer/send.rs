@@ -15,7 +15,7 @@ use crate::{
     engine::{ApiError, Part, Rehearsal, Request, Verb, Write},
     eval::Halt,
     merge::{MANAGER_PREFIX, merge_patch},
-    object::{Name, ObjectId, Projection, Sections, Stored, text},
+    object::{Name, ObjectId, Outline, Projection, Stored, split, text},
     schema::Kind,
 };
 
@@ -35,8 +35,7 @@ fn unreadable(error: serde_json::Error) -> ApiError {
 
 /// Whether a reply shows an object at the moment of its removal.
 fn is_last_sight(reply: &[u8]) -> bool {
-    let metadata = serde_json::from_slice::<Sections>(reply).ok().and_then(|object| object.get::<Sections>("metadata"));
-    metadata.is_some_and(|metadata| {
+    split::<Outline>(reply).is_ok_and(|Outline { metadata, .. }| {
         metadata.get::<u64>("deletionGracePeriodSeconds") == Some(0)
             && metadata.get::<Vec<String>>("finalizers").unwrap_or_default().is_empty()
     })
@@ -123,7 +122,9 @@ impl Writer<'_> {
         if is_gone && !self.is_audit() {
             self.turn.bury(&object);
         }
-        self.notes.lock().latest.insert(id, Some(object.clone()).filter(|_| !is_gone));
+        let mut notes = self.notes.lock();
+        notes.latest.insert(id, Some(object.clone()).filter(|_| !is_gone));
+        notes.replies += 1;
         Ok(object)
     }
 

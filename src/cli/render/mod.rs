@@ -1,16 +1,19 @@
 //! `kuberule render`
 
+mod input;
+
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     io::{self, BufWriter, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
 };
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::input::{Given, Input};
 use super::{
     Error, InstanceArg,
     error::has_colour,
@@ -18,19 +21,14 @@ use super::{
     rules::RuleArgs,
 };
 use crate::{
-    admission::{Outcome, Verdict},
-    diagnostic::Diagnostic,
+    diagnostic::{Diagnostic, Source},
     engine::{Engine, Trouble},
     load,
-    memory::{Fact, Simulation, assume_absent_kinds, learn_kinds},
-    object::{ObjectId, Secrets},
+    memory::{Fact, Simulation},
+    object::Secrets,
     process::logging,
     reload, yaml,
 };
-
-/// Where the in-memory cluster writes what a server would. The output has what the input had there.
-const SERVER_FIELDS: [&str; 5] =
-    ["uid", "resourceVersion", "generation", "creationTimestamp", "labels/kubernetes.io~1metadata.name"];
 
 #[derive(clap::Args)]
 pub struct Render {
@@ -71,41 +69,13 @@ pub struct Render {
     instance: InstanceArg,
 }
 
-/// An input object as the cluster first held it, and what the input had in the server's fields.
-struct Original {
-    stored: Arc<Value>,
-    server_fields: [Option<Value>; SERVER_FIELDS.len()],
-}
-
-fn as_given(object: &Value, original: Option<&Original>) -> Value {
-    let mut object = object.clone();
-    for (at, field) in SERVER_FIELDS.iter().enumerate() {
-        let pointer = format!("/metadata/{field}");
-        match original.and_then(|original| original.server_fields[at].clone()) {
-            Some(given) => object.pointer_mut(&pointer).into_iter().for_each(|slot| *slot = given.clone()),
-            None if *field == SERVER_FIELDS[4] && object["kind"] != "Namespace" => {}
-            None => {
-                let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
-                object
-                    .pointer_mut(parent)
-                    .and_then(Value::as_object_mut)
-                    .map(|map| map.remove(&key.replace("~1", "/")));
-            }
-        }
-    }
-    if let Some(metadata) = object["metadata"].as_object_mut() {
-        metadata.retain(|key, value| key != "labels" || value.as_object().is_some_and(|labels| !labels.is_empty()));
-    }
-    object
-}
-
 impl Render {
     pub fn run(self) -> Result<ExitCode, Error> {
         let is_stdin = |path: &PathBuf| path.as_os_str() == "-";
-        let piped = if self.filename.iter().any(is_stdin) { load::objects("-")? } else { Vec::new() };
+        let piped = if self.filename.iter().any(is_stdin) { load::object_files(Path::new("-"))? } else { Vec::new() };
         let files: Vec<PathBuf> = self.filename.iter().filter(|path| !is_stdin(path)).cloned().collect();
         if !self.watch {
-            return self.render(&files, piped, &mut BufWriter::new(io::stdout().lock()));
+            return self.render(&files, piped, &mut BufWriter::with_capacity(64 << 10, io::stdout().lock()));
         }
         super::block_on(async {
             let mut changes =
@@ -130,7 +100,12 @@ impl Render {
         })
     }
 
-    fn render(&self, files: &[PathBuf], mut objects: Vec<Value>, out: &mut impl Write) -> Result<ExitCode, Error> {
+    fn render(
+        &self,
+        files: &[PathBuf],
+        mut sources: Vec<Arc<Source>>,
+        out: &mut impl Write,
+    ) -> Result<ExitCode, Error> {
         let _quiet = logging::mute();
         let mut simulation = Simulation::new(self.instance.instance.clone(), self.now.unwrap_or_else(Timestamp::now));
         simulation.set_rules(self.rules.compile()?);
@@ -143,67 +118,61 @@ impl Render {
             }
         }
         for file in files {
-            objects.extend(load::objects(file)?);
+            sources.extend(load::object_files(file)?);
         }
-        let rules = simulation.engine.rules();
-        learn_kinds(&mut simulation.catalog, &objects, &rules)?;
-        for kind in assume_absent_kinds(&mut simulation.catalog, &rules) {
-            eprintln!("note: the input has no {kind} and no CRD for it, so the rules find none");
-        }
-        let (mut originals, mut errors) = (HashMap::new(), Vec::new());
-        let (admission, user) =
-            (simulation.admission(), json!({"username": self.user, "groups": ["system:authenticated"]}));
-        // What `admit` rules look up is in place before they run, wherever it stands in the input.
-        objects.sort_by_cached_key(|object| admission.concerns(object));
-        for object in objects {
-            let id = ObjectId::of(&object);
-            let server_fields = SERVER_FIELDS.map(|field| object["metadata"].pointer(&format!("/{field}")).cloned());
-            match simulation.submit(&admission, object, &user) {
-                Ok((stored, verdict)) => {
-                    originals.extend(stored.map(|stored| (ObjectId::of(&stored), Original { stored, server_fields })));
-                    errors.extend(refusals(&id, &verdict));
-                }
-                Err(error) => errors.push(error),
-            }
-        }
+        let user = json!({"username": self.user, "groups": ["system:authenticated"]});
+        let mut input = Input::submit(&mut simulation, &sources, &user)?;
+        drop(sources);
+        let mut errors = std::mem::take(&mut input.errors);
         simulation.settle();
-        self.print(&simulation, &originals, out)?;
+        self.print(&simulation, &input, out)?;
         simulation.memory.warnings.lock().iter().for_each(|warning| eprintln!("warning: {warning}"));
         errors.extend(problems(&simulation.engine));
         if !self.watch {
             // The process is about to end, and freeing a large cluster piece by piece takes long.
-            std::mem::forget((simulation, originals));
+            std::mem::forget((simulation, input));
         }
         if errors.is_empty() { Ok(ExitCode::SUCCESS) } else { Err(errors.into()) }
     }
 
-    fn print(
-        &self,
-        simulation: &Simulation,
-        originals: &HashMap<ObjectId, Original>,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
+    fn print(&self, simulation: &Simulation, input: &Input, out: &mut impl Write) -> io::Result<()> {
         let (store, writes) = (simulation.memory.store.lock(), simulation.memory.writes.lock());
         let mut secrets = Secrets::default();
-        let all = originals.values().map(|original| &original.stored).chain(store.objects.values());
-        all.filter(|object| object["kind"] == "Secret").for_each(|secret| secrets.learn(secret));
+        let all = input.originals.values().map(|(original, _)| original).chain(store.objects.values());
+        all.filter(|object| object.id.kind == "Secret").for_each(|secret| secrets.learn(&secret.value()));
 
-        let mut seen = HashSet::new();
-        let written = writes.iter().map(|(_, id)| id).filter(|id| seen.insert(*id)).map(|id| {
-            let original = originals.get(id);
-            (
-                id,
-                original.map(|found| as_given(&found.stored, original)),
-                store.objects.get(id).map(|object| as_given(object, original)),
-            )
-        });
-        let mut changed = written.filter(|(_, before, after)| before != after);
+        let (mut counts, none_given) = (HashMap::<_, usize>::with_capacity(writes.len()), Given::default());
+        let written = writes
+            .iter()
+            .map(|(_, id)| id)
+            .filter(|id| *counts.entry(*id).and_modify(|count| *count += 1).or_insert(1) == 1);
+        let written: Vec<_> = written.collect();
+        let states = |id| {
+            let (before, given) =
+                input.originals.get(id).map_or((None, &none_given), |(before, given)| (Some(before), given));
+            (before, store.objects.get(id), given)
+        };
         if self.diff {
             let differ = Differ { secrecy: self.secrecy, secrets: &secrets, colour: has_colour(&io::stdout()) };
-            changed.try_for_each(|(id, before, after)| differ.print(out, id, before.as_ref(), after.as_ref()))?;
+            for id in written {
+                let (before, after, given) = states(id);
+                let [before, after] = [before, after].map(|object| object.map(|object| given.restore(object)));
+                if before != after {
+                    differ.print(out, id, before.as_ref(), after.as_ref())?;
+                }
+            }
         } else {
-            let objects = changed.filter_map(|(id, _, after)| after.or_else(|| deleted(id)));
-            print::objects(out, objects.map(|object| self.secrecy.apply(object, &secrets)), self.output)?;
+            let deleted =
+                written.iter().filter(|id| !store.objects.contains_key(id) && input.originals.contains_key(id));
+            deleted.for_each(|id| eprintln!("deleted: {id}"));
+            let changed = |id: &_| {
+                let (before, after, given) = states(*id);
+                let object = given.restore(after.filter(|after| before != Some(after))?);
+                // Only a second write can undo the first.
+                let is_undone = counts[id] > 1 && before.is_some_and(|before| given.restore(before) == object);
+                (!is_undone).then(|| self.secrecy.apply(object, &secrets))
+            };
+            print::objects(out, &written, changed, self.output)?;
         }
         for kind in simulation.unscripted() {
             eprintln!("note: the rules that read {kind} wait for its items; give them with --outside");
@@ -213,20 +182,6 @@ impl Render {
         }
         out.flush()
     }
-}
-
-/// Denials, and failures even where a cluster would go on. Warnings are noted on stderr.
-fn refusals(id: &ObjectId, verdict: &Verdict) -> Vec<Diagnostic> {
-    verdict.warnings.iter().for_each(|warning| eprintln!("warning: {id}: {warning}"));
-    let denied = verdict.denials.iter().map(|denial| format!("{id} is refused: {denial}"));
-    let skipped =
-        verdict.ran.iter().filter(|(_, outcome)| verdict.denials.is_empty() && matches!(outcome, Outcome::Failed(_)));
-    denied.chain(skipped.map(|(rule, _)| format!("rule {rule} failed for {id}"))).map(Diagnostic::general).collect()
-}
-
-fn deleted(id: &ObjectId) -> Option<Value> {
-    eprintln!("deleted: {id}");
-    None
 }
 
 /// What failed. What only waits, or is held back, is noted on stderr.

@@ -1,0 +1,36 @@
+//! An object as the in-memory cluster keeps it: as JSON text, which takes a tenth of the room of its tree.
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use crate::object::{Labels, ObjectId, Query};
+
+#[derive(Debug, PartialEq)]
+pub struct Packed {
+    pub id: ObjectId,
+    labels: Labels,
+    pub json: Bytes,
+}
+
+impl Packed {
+    pub(super) fn new(object: &Value) -> Self {
+        let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
+        let mut json = Vec::with_capacity(2048);
+        _ = serde_json::to_writer(&mut json, object);
+        Self {
+            id: ObjectId::of(object),
+            labels: Labels::new(labels.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))),
+            json: Bytes::copy_from_slice(&json),
+        }
+    }
+
+    pub fn value(&self) -> Value {
+        crate::object::split(&self.json).unwrap_or_default()
+    }
+
+    pub fn matches(&self, query: &Query) -> bool {
+        query.allows_name(&self.id.name)
+            && query.labels.matches(|key| self.labels.get(key))
+            && (query.fields.is_empty() || query.matches_fields(&self.value()))
+    }
+}
