@@ -8,6 +8,8 @@ use std::{
 
 use crate::object::{FieldPath, Holder, Name, Query, Stored};
 
+const MOST_IDLE: usize = 8;
+
 /// Something that a query can ask to be equal to a value.
 #[derive(Clone, Debug, PartialEq)]
 enum Term {
@@ -99,7 +101,8 @@ impl Indexes {
         shared
     }
 
-    /// An index goes with its last reader, since templates can make new label keys without end.
+    /// An index without readers is kept for the next, who would otherwise have to go through every object. Only the
+    /// last few are, since templates can make new label keys without end.
     pub fn unsubscribe(&mut self, query: &Query, holder: &Holder) {
         let (terms, anchor) = equalities(query);
         let Some(at) = self.0.iter().position(|index| index.terms == terms) else { return };
@@ -109,7 +112,11 @@ impl Indexes {
             queries.remove(query);
         }
         if queries.is_empty() && readers.remove(&anchor).is_some() && readers.is_empty() {
-            self.0.swap_remove(at);
+            self.0[at..].rotate_left(1);
+            let mut idle = self.0.iter().enumerate().filter(|(_, index)| index.readers.is_empty()).rev();
+            if let Some((oldest, _)) = idle.nth(MOST_IDLE) {
+                self.0.remove(oldest);
+            }
         }
     }
 

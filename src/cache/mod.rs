@@ -4,7 +4,7 @@ mod index;
 mod table;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     sync::Arc,
 };
 
@@ -58,26 +58,30 @@ impl Cache {
     }
 
     pub fn watch(&self, id: WatchId) -> Option<&Watch> {
-        self.tables.get(&id.table)?.watches.iter().find(|watch| watch.id == id)
+        self.tables.get(&id.table)?.watch(id)
     }
 
     /// Keeps the holdings in step with a change to a table.
     pub fn note(&mut self, table: TableId, change: &Change) {
-        let holders =
-            |object: &Option<Arc<Stored>>| object.as_ref().map(|object| object.holders.clone()).unwrap_or_default();
-        let (before, after) = (holders(&change.before), holders(&change.after));
+        let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map_or(&[][..], |it| &it.holders));
         if before == after {
             return;
         }
         for holder in before {
-            let count = self.held_by_rule.entry(holder.rule.clone()).or_default();
-            *count -= usize::from(self.holdings.remove(&(holder, table, change.name().clone())));
+            if self.holdings.remove(&(holder.clone(), table, change.name().clone()))
+                && let Entry::Occupied(mut count) = self.held_by_rule.entry(holder.rule.clone())
+            {
+                *count.get_mut() -= 1;
+                if *count.get() == 0 {
+                    count.remove();
+                }
+            }
         }
         for holder in after {
-            let count = self.held_by_rule.entry(holder.rule.clone()).or_default();
-            *count += usize::from(self.holdings.insert((holder, table, change.name().clone())));
+            if self.holdings.insert((holder.clone(), table, change.name().clone())) {
+                *self.held_by_rule.entry(holder.rule.clone()).or_default() += 1;
+            }
         }
-        self.held_by_rule.retain(|_, count| *count > 0);
     }
 
     fn holdings_from(&self, holder: Holder) -> impl Iterator<Item = &(Holder, TableId, Name)> {

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{WatchId, index::Indexes};
 use crate::{
-    object::{Holder, Name, Projection, Query, Stored, Twins, Version},
+    object::{Holder, Name, Places, Projection, Query, Stored, Twins, Version},
     schema::Kind,
 };
 
@@ -17,7 +17,8 @@ pub struct Table {
     pub kind: Arc<Kind>,
     pub account: Option<Arc<str>>,
     pub projection: Arc<Projection>,
-    pub watches: Vec<Watch>,
+    watches: BTreeMap<WatchId, Watch>,
+    places: Places<WatchId>,
     entries: BTreeMap<Name, Entry>,
     indexes: Indexes,
     pub twins: Twins,
@@ -88,8 +89,8 @@ impl Watch {
 impl Table {
     pub(super) fn new(kind: Arc<Kind>, account: Option<Arc<str>>) -> Self {
         let projection = Arc::new(Projection::identity());
-        let (watches, entries, indexes, twins) = Default::default();
-        Self { kind, account, projection, watches, entries, indexes, twins }
+        let (watches, places, entries, indexes, twins) = Default::default();
+        Self { kind, account, projection, watches, places, entries, indexes, twins }
     }
 
     pub fn get(&self, name: &Name) -> Option<&Arc<Stored>> {
@@ -100,8 +101,15 @@ impl Table {
         self.entries.values().filter(|entry| !entry.is_gone).map(|entry| &entry.object)
     }
 
+    /// The objects whose names and labels a scope selects.
+    pub fn objects_in<'a>(&'a self, scope: &'a Query) -> impl Iterator<Item = &'a Arc<Stored>> {
+        let present = self.entries.range(scope.span(&self.kind)).filter(|(_, entry)| !entry.is_gone);
+        present.map(|(_, entry)| &entry.object).filter(|object| scope.matches_metadata(object))
+    }
+
     pub fn readiness(&self, query: &Query) -> Readiness {
-        let covering = self.watches.iter().filter(|watch| watch.scope.covers(query));
+        let near = self.places.around(query).filter_map(|id| self.watches.get(id));
+        let covering = near.filter(|watch| watch.scope.covers(query));
         let rank = |watch: &&Watch| match watch.state {
             WatchState::Synced => 0,
             WatchState::Stale(_) => 1,
@@ -138,8 +146,21 @@ impl Table {
         self.indexes.readers()
     }
 
+    pub fn watches(&self) -> impl ExactSizeIterator<Item = &Watch> {
+        self.watches.values()
+    }
+
+    pub fn watch(&self, id: WatchId) -> Option<&Watch> {
+        self.watches.get(&id)
+    }
+
     pub fn watch_mut(&mut self, id: WatchId) -> Option<&mut Watch> {
-        self.watches.iter_mut().find(|watch| watch.id == id)
+        self.watches.get_mut(&id)
+    }
+
+    pub fn add_watch(&mut self, watch: Watch) {
+        self.places.insert(&watch.scope, watch.id);
+        self.watches.insert(watch.id, watch);
     }
 
     pub fn begin_listing(&mut self, id: WatchId) {
@@ -163,7 +184,7 @@ impl Table {
 
     /// A watch has let go of an object: it was deleted, or no longer matches.
     pub fn forget(&mut self, id: WatchId, name: &Name, version: &Version) -> Option<Change> {
-        let watch = self.watches.iter_mut().find(|watch| watch.id == id)?;
+        let watch = self.watches.get_mut(&id)?;
         watch.cursor.clone_from(version);
         let entry = self.entries.get(name)?;
         let is_back = !entry.is_gone && entry.object.version > *version && watch.scope.matches(&entry.object);
@@ -179,14 +200,16 @@ impl Table {
     }
 
     pub fn remove_watch(&mut self, id: WatchId) -> Vec<Change> {
-        self.watches.retain(|watch| watch.id != id);
-        self.release_all(id, |_| true)
+        let changes = self.release_all(id, |_| true);
+        self.watches.remove(&id).inspect(|watch| self.places.remove(&watch.scope, &id));
+        changes
     }
 
     /// The engine has written or fetched an object. Only a watch that has yet to deliver this version may keep it,
     /// as one that is past it may already have seen it deleted. A dry run's objects are kept regardless.
     pub fn learn(&mut self, object: Arc<Stored>, is_rehearsed: bool) -> Option<Change> {
-        let awaiting = self.watches.iter().filter(|watch| is_rehearsed || watch.cursor < object.version);
+        let near = self.places.around_name(&object.name).filter_map(|id| self.watches.get(id));
+        let awaiting = near.filter(|watch| is_rehearsed || watch.cursor < object.version);
         let watches: SmallVec<_> =
             awaiting.filter(|watch| watch.scope.matches(&object)).map(|watch| watch.id).collect();
         if is_rehearsed && self.entries.get(&object.name).is_some_and(|entry| entry.is_gone) {
@@ -232,7 +255,11 @@ impl Table {
     }
 
     fn release_all(&mut self, id: WatchId, is_dropped: impl Fn(&Entry) -> bool) -> Vec<Change> {
-        let dropped = self.entries.iter().filter(|(_, entry)| entry.watches.contains(&id) && is_dropped(entry));
+        let Some(watch) = self.watches.get(&id) else { return Vec::new() };
+        let dropped = self
+            .entries
+            .range(watch.scope.span(&self.kind))
+            .filter(|(_, entry)| entry.watches.contains(&id) && is_dropped(entry));
         let names: Vec<Name> = dropped.map(|(name, _)| name.clone()).collect();
         names.iter().filter_map(|name| self.release(id, name)).collect()
     }

@@ -146,7 +146,7 @@ impl Engine {
         let changes = state.cache.tables.get_mut(&watch.table).map(|table| table.end_listing(watch, version));
         changes.into_iter().flatten().for_each(|change| state.dispatch(watch.table, change, true));
         if !was_synced {
-            state.review_lanes();
+            state.review_lanes(Some(watch));
         }
     }
 
@@ -273,8 +273,9 @@ impl Engine {
         state.queue.fire_timers(now);
         state.fire_schedules(now);
         let State { queue, lanes, .. } = &mut *state;
-        let next = queue
-            .next(|rule, running| lanes.get(rule).is_none_or(|lane| lane.is_open() && running < lane.most_running));
+        let next = queue.next(now, |rule| {
+            lanes.get(rule).map_or(usize::MAX, |lane| if lane.is_open() { lane.most_running } else { 0 })
+        });
         let Some((holder, cause)) = next else {
             state.queue.shrink();
             return None;

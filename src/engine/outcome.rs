@@ -90,6 +90,7 @@ impl State {
         memo.failures = if is_retried { memo.failures + 1 } else { 0 };
         let (mut trouble, mut retry_in) = (outcome.remark, is_retried.then(|| backoff(memo.failures)));
         let is_unfinished = matches!(result, Err(Stop::Again | Stop::Conflict)) && memo.failures < QUIET_CONFLICTS;
+        let is_halfway = matches!(result, Err(Stop::Again));
         let error = match &result {
             Err(Stop::Halt(Halt::Failed(error)) | Stop::Retry { error, .. }) => Some(error.clone()),
             _ => None,
@@ -152,8 +153,12 @@ impl State {
             );
         }
         let paused = pause.map(|_| Cause { is_broad: memo.is_broad, depth: cause.depth + 1 });
-        self.queue.charge(&holder.rule, outcome.objects_read);
         self.queue.done(holder, pause.map(|wait| after(now, wait)).or(wake_at), paused);
+        if is_halfway {
+            self.queue.hurry(holder);
+        } else {
+            self.queue.charge(&holder.rule, outcome.objects_read, now);
+        }
         self.decide_on_removals(&holder.rule, held);
         let is_forgotten =
             outcome.is_settled && !outcome.is_matched && memo.stripped.is_empty() && memo.subscriptions.is_empty();

@@ -31,6 +31,10 @@ impl Cause {
 /// A pass may read this many objects at no charge. For each further one, its rule sits out a turn.
 const FREE_READS: usize = 32;
 
+/// It sits out no longer than this for each of them, and than this in all, however slow the other rules are.
+const PAUSE_PER_READ: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
 /// The wait after this many failures in a row.
 pub fn backoff(failures: u32) -> Duration {
     (Duration::from_millis(5) * 2u32.pow(failures.saturating_sub(1).min(20))).min(Duration::from_secs(1000))
@@ -68,8 +72,10 @@ pub struct Queue {
     slots: HashMap<Holder, Slot>,
     last_served: Option<Arc<str>>,
     turns: u64,
-    /// The turn until which each costly rule lets the others go first.
-    sitting_out: HashMap<Arc<str>, u64>,
+    /// The turn, and the time, until which each costly rule lets the others go first.
+    sitting_out: HashMap<Arc<str>, (u64, Timestamp)>,
+    /// When the first of them that is now held up may run.
+    next_return: Option<Timestamp>,
     timers: BTreeSet<(Timestamp, Holder)>,
     timer_of: HashMap<Holder, Timestamp>,
 }
@@ -106,14 +112,29 @@ impl Queue {
         });
     }
 
-    /// The next holder of the next rule for which `may_run(rule, running)` holds.
-    pub fn next(&mut self, may_run: impl Fn(&str, usize) -> bool) -> Option<(Holder, Cause)> {
-        let after = self.last_served.clone().map_or(Bound::Unbounded, Bound::Excluded);
-        let in_turn = self.lanes.range((after, Bound::Unbounded)).chain(&self.lanes);
-        let ready = in_turn.filter(|(rule, lane)| !lane.waiting.is_empty() && may_run(rule, lane.running));
-        let due = |rule: &&Arc<str>| self.sitting_out.get(*rule).copied().unwrap_or_default();
-        let ready = ready.map(|(rule, _)| rule);
-        let rule = ready.clone().find(|rule| due(rule) <= self.turns).or_else(|| ready.min_by_key(due))?.clone();
+    /// The next holder of the next rule that has fewer running than its `limit`.
+    pub fn next(&mut self, now: Timestamp, limit: impl Fn(&str) -> usize) -> Option<(Holder, Cause)> {
+        let (later, earlier) = match self.last_served.as_deref() {
+            Some(last) => ((Bound::Excluded(last), Bound::Unbounded), Some((Bound::Unbounded, Bound::Included(last)))),
+            None => ((Bound::Unbounded, Bound::Unbounded), None),
+        };
+        let in_turn = std::iter::once(later).chain(earlier).flat_map(|range| self.lanes.range::<str, _>(range));
+        let (mut chosen, mut sitting, mut has_backlog) = (None, Vec::new(), false);
+        for (rule, lane) in in_turn.filter(|(_, lane)| !lane.waiting.is_empty()) {
+            let pause = self.sitting_out.get(rule).filter(|(turn, time)| *turn > self.turns && *time > now);
+            match (pause, lane.running < limit(rule)) {
+                (None, true) => {
+                    chosen = Some(rule);
+                    break;
+                }
+                (None, false) => has_backlog |= lane.running > 0,
+                (Some(pause), true) => sitting.push((pause, rule)),
+                (Some(_), false) => {}
+            }
+        }
+        let chosen = chosen.or(sitting.iter().min().map(|(_, rule)| *rule).filter(|_| !has_backlog)).cloned();
+        self.next_return = sitting.iter().map(|((_, time), _)| *time).min().filter(|_| chosen.is_none());
+        let rule = chosen?;
         self.sitting_out.remove(&rule);
         self.turns += 1;
         let holder = self.lanes.get_mut(&rule)?.waiting.pop_front()?;
@@ -124,9 +145,18 @@ impl Queue {
     }
 
     /// Without this, a rule that totals a long list would run again for each item that other rules add to it.
-    pub fn charge(&mut self, rule: &Arc<str>, objects_read: usize) {
+    pub fn charge(&mut self, rule: &Arc<str>, objects_read: usize, now: Timestamp) {
         if let Some(turns) = objects_read.checked_sub(FREE_READS) {
-            self.sitting_out.insert(rule.clone(), self.turns + turns as u64);
+            let pause = PAUSE_PER_READ.saturating_mul(turns.try_into().unwrap_or(u32::MAX)).min(LONGEST_PAUSE);
+            self.sitting_out.insert(rule.clone(), (self.turns + turns as u64, super::after(now, pause)));
+        }
+    }
+
+    /// Puts a holder that has just been queued before the others of its rule. One that is halfway through its work
+    /// would otherwise be woken in vain by all that they change.
+    pub fn hurry(&mut self, holder: &Holder) {
+        if let Some(lane) = self.lanes.get_mut(&holder.rule).filter(|lane| lane.waiting.back() == Some(holder)) {
+            lane.waiting.rotate_right(1);
         }
     }
 
@@ -174,7 +204,7 @@ impl Queue {
     }
 
     pub fn next_timer(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(time, _)| *time)
+        self.timers.first().map(|(time, _)| *time).into_iter().chain(self.next_return).min()
     }
 
     pub fn is_broad(&self, holder: &Holder) -> bool {
@@ -208,7 +238,7 @@ mod tests {
     }
 
     fn take(queue: &mut Queue) -> Option<Holder> {
-        queue.next(|_, _| true).map(|(holder, _)| holder)
+        queue.next(Timestamp::UNIX_EPOCH, |_| usize::MAX).map(|(holder, _)| holder)
     }
 
     #[test]
@@ -240,12 +270,25 @@ mod tests {
         queue.wake(&total, Cause::default());
         for _ in 0..8 {
             let holder = take(&mut queue).unwrap();
-            queue.charge(&holder.rule, if holder == total { FREE_READS + 3 } else { 1 });
+            queue.charge(&holder.rule, if holder == total { FREE_READS + 3 } else { 1 }, Timestamp::UNIX_EPOCH);
             queue.done(&holder, None, None);
             queue.wake(&total, Cause::default());
             rules.push(holder.rule.to_string());
         }
         assert_eq!(rules, ["small", "total", "small", "small", "small", "total", "small", "total"]);
+    }
+
+    #[test]
+    fn a_costly_rule_waits_for_one_that_is_at_its_limit_but_not_for_long() {
+        let (mut queue, total, start) = (Queue::default(), holder("total", 0), Timestamp::UNIX_EPOCH);
+        (0..2).for_each(|name| queue.wake(&holder("serial", name), Cause::default()));
+        queue.next(start, |_| 1).unwrap();
+        queue.wake(&total, Cause::default());
+        queue.charge(&total.rule, 1_000_000, start);
+        assert_eq!(queue.next(start, |_| 1), None);
+        assert_eq!(queue.next_timer(), Some(start + LONGEST_PAUSE));
+        assert_eq!(queue.next(start + LONGEST_PAUSE, |_| 1), Some((total, Cause::default())));
+        assert_eq!(queue.next_timer(), None);
     }
 
     #[test]
@@ -259,7 +302,7 @@ mod tests {
         queue.fire_timers(time(9));
         assert_eq!(take(&mut queue), None);
         queue.fire_timers(time(10));
-        assert_eq!(queue.next(|_, _| true), Some((key, Cause::BROAD)));
+        assert_eq!(queue.next(time(10), |_| 1), Some((key, Cause::BROAD)));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! All that the engine knows, and who must run again when it changes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -196,6 +196,9 @@ impl State {
         self.gone.retain(|rule| !self.lanes.contains_key(rule));
         self.plan_watches();
 
+        // What the holders of a removed rule have read is let go by their last pass.
+        let left = (!old.is_empty()).then(|| self.memos.keys().filter(|holder| old.contains_key(&holder.rule)));
+        left.into_iter().flatten().for_each(|holder| self.queue.resume(holder, Cause::BROAD));
         let held = self.cache.held_by_rule().keys().filter(|rule| !self.lanes.contains_key(*rule)).cloned();
         let affected: HashSet<Arc<str>> = changed.into_iter().chain(old.into_keys()).chain(held).collect();
         self.wake_rules(&affected);
@@ -204,19 +207,22 @@ impl State {
     /// Wakes every holder that these rules have or could have.
     pub fn wake_rules(&mut self, rules: &HashSet<Arc<str>>) {
         let mut holders: Vec<Holder> = Vec::new();
-        let watched = rules.iter().filter_map(|rule| self.lanes.get(rule)).flat_map(|lane| &lane.watched);
-        for table in watched.map(|(table, _)| *table).collect::<BTreeSet<_>>() {
-            for object in self.cache.tables.get(&table).into_iter().flat_map(Table::objects) {
-                holders.extend(self.watchers(table, object).filter(|holder| rules.contains(&holder.rule)));
-            }
-        }
         for rule in rules {
             holders.extend(self.cache.holdings_of_rule(rule).map(|(holder, ..)| holder.clone()));
             let Some(lane) = self.lanes.get(rule) else { continue };
             holders.extend(lane.matched.iter().chain(lane.troubles.keys()).cloned());
+            for (table, scope) in
+                lane.watched.iter().filter_map(|(id, scope)| Some((self.cache.tables.get(id)?, scope)))
+            {
+                let kind: Arc<str> = table.kind.kind.as_str().into();
+                let selected =
+                    table.objects_in(scope).filter(|object| scope.fields.is_empty() || scope.matches(object));
+                holders.extend(
+                    selected.map(|it| Holder { rule: rule.clone(), object: Some((kind.clone(), it.name.clone())) }),
+                );
+            }
             holders.extend(lane.rule.subject.is_none().then(|| Holder { rule: rule.clone(), object: None }));
         }
-        holders.extend(self.memos.keys().filter(|holder| rules.contains(&holder.rule)).cloned());
         holders.iter().for_each(|holder| self.queue.resume(holder, Cause::BROAD));
     }
 
@@ -317,7 +323,7 @@ impl State {
     }
 
     pub fn is_idle(&self) -> bool {
-        let is_listing = |table: &Table| table.watches.iter().any(|watch| watch.state == WatchState::Listing);
+        let is_listing = |table: &Table| table.watches().any(|watch| watch.state == WatchState::Listing);
         self.has_rules
             && self.catalog.is_some()
             && self.inventory.is_some()

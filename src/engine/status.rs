@@ -120,7 +120,7 @@ impl State {
             rules: self.rule_statuses(),
             cached_objects: objects().count(),
             cached_bytes: objects().map(|object| object.size()).sum(),
-            watches: self.cache.tables.values().map(|table| table.watches.len()).sum(),
+            watches: self.cache.tables.values().map(|table| table.watches().len()).sum(),
             feeds: self.feeds.len(),
             timers: self.queue.timers(),
         }

@@ -5,11 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use super::{Cause, Trouble, state::State};
+use super::{
+    Cause, Trouble,
+    state::{Lane, State},
+};
 use crate::{
     cache::{Readiness, TableId, Watch, WatchId, WatchState},
     endpoint::{Collection, Feed},
-    object::{Holder, KindRef, Name, Projection, Query},
+    object::{Holder, KindRef, Name, Places, Projection, Query},
     rule::{self, Access},
     schema::{Kind, ResolveError, Schema},
 };
@@ -153,7 +156,7 @@ impl State {
         for table in self.cache.tables.keys().copied().collect::<Vec<_>>() {
             self.meet(table, demands.remove(&table).unwrap_or_default());
         }
-        self.review_lanes();
+        self.review_lanes(None);
     }
 
     fn meet(&mut self, id: TableId, mut demand: Demand) {
@@ -176,15 +179,15 @@ impl State {
         let is_kept = |watch: &&Watch| {
             !is_outdated && demand.scopes.contains(&watch.scope) && (metadata_only || !watch.metadata_only)
         };
-        let (kept, stopped): (Vec<&Watch>, Vec<&Watch>) = table.watches.iter().partition(is_kept);
+        let (kept, stopped): (Vec<&Watch>, Vec<&Watch>) = table.watches().partition(is_kept);
+        let kept: BTreeMap<&Query, &WatchState> = kept.iter().map(|watch| (&watch.scope, &watch.state)).collect();
         // One rule's watch may be forbidden where another's narrower one is not.
-        let has_failed = |scope: &Query| {
-            kept.iter().any(|watch| watch.scope == *scope && matches!(watch.state, WatchState::Failed(_)))
-        };
+        let has_failed = |scope: &Query| matches!(kept.get(scope), Some(WatchState::Failed(_)));
         let is_wider = |other: &Query, scope: &Query| other.covers(scope) && (other < scope || !scope.covers(other));
+        let demanded: Places<&Query> = demand.scopes.iter().collect();
         let is_needed = |scope: &&Query| {
-            !kept.iter().any(|watch| watch.scope == **scope)
-                && !demand.scopes.iter().any(|other| is_wider(other, scope) && !has_failed(other))
+            !kept.contains_key(scope)
+                && !demanded.around(scope).any(|other| is_wider(other, scope) && !has_failed(other))
         };
         let started: Vec<Query> = demand.scopes.iter().filter(is_needed).cloned().collect();
         let stopped: Vec<WatchId> = stopped.iter().map(|watch| watch.id).collect();
@@ -201,7 +204,7 @@ impl State {
                 .tables
                 .get_mut(&id)
                 .into_iter()
-                .for_each(|table| table.watches.push(Watch::new(watch, scope.clone(), metadata_only)));
+                .for_each(|table| table.add_watch(Watch::new(watch, scope.clone(), metadata_only)));
             let (account, kind, projection, collection) =
                 (account.clone(), kind.clone(), projection.clone(), collection.clone());
             self.orders.push(Order::Watch(WatchSpec {
@@ -221,9 +224,17 @@ impl State {
         }
     }
 
-    /// Works out which rules can run, and lets those that waited for a watch or a kind try again.
-    pub(super) fn review_lanes(&mut self) {
-        for lane in self.lanes.values_mut() {
+    /// Works out which rules can run, and lets those that waited for a watch or a kind try again. If only one
+    /// watch has changed, it looks only at the rules that this one serves.
+    pub(super) fn review_lanes(&mut self, changed: Option<WatchId>) {
+        let changed = changed.and_then(|id| self.cache.watch(id));
+        let is_served = |lane: &&mut Lane| {
+            let serves = |watch: &Watch| {
+                lane.scopes.iter().any(|(table, scope)| *table == watch.id.table && watch.scope.covers(scope))
+            };
+            changed.is_none_or(serves)
+        };
+        for lane in self.lanes.values_mut().filter(is_served) {
             let mut obstacle = lane.missing_kind.as_ref().map(|error| match error {
                 ResolveError::Unknown { .. } => Trouble::Waiting(format!("waiting for a CRD: {error}")),
                 ResolveError::Ambiguous { .. } => Trouble::Failing(error.to_string()),

@@ -2,7 +2,7 @@
 //!
 //! It has no defaults, validation or controllers. Scenarios also run against a real server, which keeps it honest.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -89,19 +89,13 @@ fn pack(mut object: Value, version: u64) -> Packed {
 impl Store {
     /// The objects that match, in order of name.
     pub fn select<'a>(&'a self, kind: &'a Kind, query: &'a Query) -> impl Iterator<Item = &'a Arc<Packed>> {
-        let namespace = query.namespace.as_deref().filter(|_| kind.namespaced);
-        let name = query.name.as_deref().filter(|_| namespace.is_some() || !kind.namespaced);
-        let first = ObjectId::new(kind, &Name::new(namespace.unwrap_or_default(), name.unwrap_or_default()));
-        let is_in_range = move |(id, _): &(&ObjectId, _)| {
-            (&id.group, &id.kind) == (&kind.group, &kind.kind)
-                && namespace.is_none_or(|namespace| namespace == id.name.namespace())
-                && name.is_none_or(|name| name == id.name.name())
-        };
-        self.objects
-            .range(first..)
-            .take_while(is_in_range)
-            .map(|(_, object)| object)
-            .filter(|object| object.matches(query))
+        let (first, last) = query.span(kind);
+        let first = if let Bound::Included(first) = first { first } else { Name::new("", "") };
+        let from_first = self
+            .objects
+            .range((Bound::Included(ObjectId::new(kind, &first)), last.map(|last| ObjectId::new(kind, &last))));
+        let of_kind = from_first.take_while(|(id, _)| (&id.group, &id.kind) == (&kind.group, &kind.kind));
+        of_kind.map(|(_, object)| object).filter(|object| object.matches(query))
     }
 
     /// Answers a request as the API server would.

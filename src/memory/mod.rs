@@ -30,7 +30,7 @@ use crate::{
     diagnostic::Diagnostic,
     endpoint::{Call, CallOutcome, Feed},
     engine::{ApiError, Cluster, Engine, Inventory, Order, Request, Settings, Verb, WatchSpec},
-    object::{Instance, KindRef, Name, ObjectId, Stored, Version, text},
+    object::{Instance, KindRef, Name, ObjectId, Places, Stored, Version, text},
     rule::RuleSet,
     schema::{Catalog, Kind},
 };
@@ -72,6 +72,7 @@ pub struct Simulation {
     pub catalog: Catalog,
     inventory: Inventory,
     watches: BTreeMap<WatchId, WatchSpec>,
+    places: Places<WatchId>,
     feeds: HashSet<Feed>,
 }
 
@@ -93,6 +94,7 @@ impl Simulation {
             catalog: Catalog::builtin(),
             inventory: Inventory::new(),
             watches: BTreeMap::new(),
+            places: Places::default(),
             feeds: HashSet::new(),
         }
     }
@@ -109,7 +111,7 @@ impl Simulation {
     pub fn restart(&mut self) {
         let rules = self.engine.rules();
         self.engine = Engine::new(self.engine.settings().clone());
-        self.watches.clear();
+        (self.watches, self.places) = Default::default();
         self.feeds.clear();
         self.engine.set_rules(rules);
     }
@@ -266,7 +268,8 @@ impl Simulation {
         let events = std::mem::take(&mut self.memory.store.lock().events);
         for event in &events {
             let (Event { before, after, .. }, version) = (event, version(event.version));
-            for watch in self.watches.values().filter(|watch| is_of(&after.id, &watch.kind)) {
+            let near = self.places.around_name(&after.id.name).filter_map(|id| self.watches.get(id));
+            for watch in near.filter(|watch| is_of(&after.id, &watch.kind)) {
                 if event.is_gone || !after.matches(&watch.scope) {
                     if before.as_ref().is_some_and(|before| before.matches(&watch.scope)) {
                         self.engine.deleted(watch.id, &after.id.name, &version);
@@ -280,9 +283,12 @@ impl Simulation {
             match order {
                 Order::Watch(watch) => {
                     self.list(&watch);
+                    self.places.insert(&watch.scope, watch.id);
                     self.watches.insert(watch.id, watch);
                 }
-                Order::StopWatch(id) => drop(self.watches.remove(&id)),
+                Order::StopWatch(id) => {
+                    drop(self.watches.remove(&id).inspect(|watch| self.places.remove(&watch.scope, &id)))
+                }
                 Order::Feed(feed) => {
                     self.read(&feed);
                     self.feeds.insert(feed);

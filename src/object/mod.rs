@@ -3,6 +3,7 @@
 mod instance;
 mod name;
 mod outline;
+mod places;
 mod projection;
 mod query;
 mod secrets;
@@ -11,6 +12,7 @@ mod stored;
 pub use instance::{DOMAIN, Instance};
 pub use name::{Holder, KindRef, Name, ObjectId};
 pub use outline::{Outline, Sections, split};
+pub use places::Places;
 pub use projection::Projection;
 pub use query::{FieldPath, Query};
 pub use secrets::{HIDDEN, Secrets, is_secret};

@@ -1,6 +1,6 @@
 //! Concrete selections of objects of one kind: what a lookup asks for, and what a watch delivers.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Bound};
 
 use serde_json::Value;
 
@@ -95,6 +95,20 @@ impl Query {
     pub fn allows_name(&self, name: &Name) -> bool {
         self.namespace.as_ref().is_none_or(|wanted| name.namespace().is_empty() || wanted == name.namespace())
             && self.name.as_ref().is_none_or(|wanted| wanted == name.name())
+    }
+
+    /// A range of names that holds all that it allows.
+    pub fn span(&self, kind: &Kind) -> (Bound<Name>, Bound<Name>) {
+        match (if kind.namespaced { self.namespace.as_deref() } else { Some("") }, &self.name) {
+            (None, _) => (Bound::Unbounded, Bound::Unbounded),
+            (Some(namespace), Some(name)) => {
+                (Bound::Included(Name::new(namespace, name)), Bound::Included(Name::new(namespace, name)))
+            }
+            (Some(namespace), None) => (
+                Bound::Included(Name::new(namespace, "")),
+                Bound::Excluded(Name::new(&format!("{namespace}\u{1}"), "")),
+            ),
+        }
     }
 
     /// The part of the match that needs no parsing.

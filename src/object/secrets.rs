@@ -1,6 +1,9 @@
 //! Keeps the values of Secrets out of text that people see.
 
-use std::sync::Arc;
+use std::{
+    collections::HashSet,
+    sync::{Arc, OnceLock},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
@@ -21,7 +24,39 @@ pub fn is_secret(kind: &Kind) -> bool {
 
 /// The secret values that an evaluation read or wrote.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<Arc<str>>);
+pub struct Secrets {
+    values: Vec<Arc<str>>,
+    /// Made when something is first redacted, which most evaluations never need.
+    finder: OnceLock<Arc<Finder>>,
+}
+
+/// Takes about as long for thousands of values as for one, and little more room than a list of them.
+struct Finder {
+    sorted: Vec<Arc<str>>,
+    starts: HashSet<[u8; SHORTEST]>,
+}
+
+impl Finder {
+    fn new(values: &[Arc<str>]) -> Self {
+        let mut sorted = values.to_vec();
+        sorted.sort_unstable();
+        sorted.dedup();
+        Self { starts: sorted.iter().filter_map(|value| value.as_bytes().first_chunk().copied()).collect(), sorted }
+    }
+
+    /// The length of the longest value that `text` starts with.
+    fn longest(&self, mut text: &[u8]) -> Option<usize> {
+        text.first_chunk().filter(|start| self.starts.contains(*start))?;
+        loop {
+            let nearest = self.sorted[..self.sorted.partition_point(|value| value.as_bytes() <= text)].last()?;
+            let shared = nearest.bytes().zip(text).take_while(|(ours, theirs)| ours == *theirs).count();
+            if shared == nearest.len() {
+                return Some(shared);
+            }
+            text = &text[..shared];
+        }
+    }
+}
 
 impl Secrets {
     /// Remembers the values of a Secret, or of a fragment of one.
@@ -48,7 +83,8 @@ impl Secrets {
     fn learn_text(&mut self, text: &str) {
         let text = text.trim();
         if text.len() >= SHORTEST {
-            self.0.push(text.into());
+            self.finder.take();
+            self.values.push(text.into());
             // Error messages quote values, which escapes their newlines and quotes.
             let escaped = text.escape_debug().to_string();
             // And the path of a call has them percent-encoded.
@@ -56,23 +92,36 @@ impl Secrets {
             // And a list or a map joins text as JSON.
             let json = Value::from(text).to_string();
             let spellings = [escaped, encoded, json.get(1..json.len() - 1).unwrap_or_default().into()];
-            self.0.extend(spellings.into_iter().filter(|spelling| spelling != text).map(Into::into));
+            self.values.extend(spellings.into_iter().filter(|spelling| spelling != text).map(Into::into));
         }
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.iter().cloned());
+        self.finder.take();
+        self.values.extend(other.values.iter().cloned());
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.values.is_empty()
     }
 
+    /// Values that overlap are hidden as one.
     pub fn redact(&self, text: &str) -> String {
-        let mut found: Vec<&str> =
-            self.0.iter().map(|secret| &**secret).filter(|secret| text.contains(secret)).collect();
-        found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        found.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
+        if self.is_empty() {
+            return text.into();
+        }
+        let finder = self.finder.get_or_init(|| Finder::new(&self.values).into());
+        let (mut redacted, mut hidden_until) = (String::with_capacity(text.len()), 0);
+        for (at, char) in text.char_indices() {
+            let found = finder.longest(&text.as_bytes()[at..]);
+            match found {
+                _ if at < hidden_until => {}
+                Some(_) => redacted.push_str(HIDDEN),
+                None => redacted.push(char),
+            }
+            hidden_until = hidden_until.max(at + found.unwrap_or_default());
+        }
+        redacted
     }
 
     /// Makes an object safe to print: hides a Secret's own data, and known values wherever they were copied to.
@@ -112,5 +161,31 @@ impl Secrets {
 impl std::fmt::Debug for Secrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(HIDDEN)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::units::seeded())]
+
+        #[test]
+        fn exactly_the_text_that_is_part_of_a_value_is_hidden(
+            values in prop::collection::vec("[aé]{4,7}", 0..8),
+            text in "[aéx]{0,40}",
+        ) {
+            let mut secrets = Secrets::default();
+            values.iter().for_each(|value| secrets.learn_text(value));
+            let is_hidden = |at: usize| {
+                let mut starts = text.char_indices().map(|(start, _)| start).filter(|start| *start <= at);
+                starts.any(|start| values.iter().any(|it| text[start..].starts_with(it) && at < start + it.len()))
+            };
+            let shown: String = text.char_indices().filter(|(at, _)| !is_hidden(*at)).map(|(_, char)| char).collect();
+            prop_assert_eq!(secrets.redact(&text).replace(HIDDEN, ""), shown);
+        }
     }
 }
