@@ -55,9 +55,7 @@ impl Site {
     }
 
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
-        let mut diagnostic = Diagnostic::general(message);
-        diagnostic.0.site = Some(self.clone());
-        diagnostic
+        Diagnostic::general(message).or_at(self)
     }
 
     /// The whole line that this site is on.
@@ -107,6 +105,12 @@ impl Diagnostic {
     /// Keeps the source line out of the rendered error, for files that may hold secrets.
     pub fn hide_line(mut self) -> Self {
         self.0.show_line = false;
+        self
+    }
+
+    /// Gives the error a place, unless it has one.
+    pub fn or_at(mut self, site: &Site) -> Self {
+        self.0.site.get_or_insert_with(|| site.clone());
         self
     }
 
@@ -161,6 +165,12 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+impl From<Diagnostic> for Vec<Diagnostic> {
+    fn from(error: Diagnostic) -> Self {
+        vec![error]
+    }
+}
 
 /// The bytes of the word that starts at `column`.
 fn word_at(line: &str, column: usize) -> std::ops::Range<usize> {

@@ -2,8 +2,14 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use super::{Error, rules::RuleArgs};
-use crate::{diagnostic::Diagnostic, load, memory::learn_kinds, rule::lint, schema::Catalog};
+use super::{
+    Error,
+    rules::{Loaded, RuleArgs, catalog},
+};
+use crate::{
+    diagnostic::Diagnostic,
+    rule::{Finding, lint},
+};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -21,22 +27,24 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<ExitCode, Error> {
-        let (rules, mut catalog) = (self.rules.compile()?, Catalog::builtin());
-        for file in &self.filename {
-            learn_kinds(&mut catalog, &load::objects(file)?, &rules)?;
-        }
-        let mut errors = Vec::new();
+        let Loaded { rules, strays, .. } = self.rules.load()?;
+        let catalog = catalog(&self.filename, &rules)?;
+        let mut findings: Vec<_> =
+            strays.into_iter().map(|stray| Finding { error: stray.error, is_certain: false }).collect();
         for (path, bundle) in self.rules.paths.iter().zip(rules.bundles()) {
             if !bundle.declares_rules {
                 let error = Diagnostic::general(format!("{} holds no rules", path.display()));
-                errors.push(error.help("rules are read from *.yaml and *.yml files, except *.test.yaml"));
+                let error = error.help("rules are read from *.yaml and *.yml files, except *.test.yaml");
+                findings.push(Finding { error, is_certain: true });
             }
-            for finding in lint(bundle, &catalog) {
-                if self.lenient && !finding.is_certain {
-                    eprintln!("warning: {}", finding.error);
-                } else {
-                    errors.push(finding.error);
-                }
+            findings.extend(lint(bundle, &catalog));
+        }
+        let mut errors = Vec::new();
+        for finding in findings {
+            if self.lenient && !finding.is_certain {
+                eprintln!("warning: {}", finding.error);
+            } else {
+                errors.push(finding.error);
             }
         }
         if !errors.is_empty() {

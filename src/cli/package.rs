@@ -7,16 +7,13 @@ use serde_json::Value;
 use super::{
     Error,
     print::{self, Format},
-    rules::RuleArgs,
+    rules::{Loaded, RuleArgs, catalog, refuse_misspelt},
 };
 use crate::{
     diagnostic::Diagnostic,
-    load,
-    memory::learn_kinds,
     object::ObjectId,
     package::{Installation, pack, rbac},
     rule::RuleSet,
-    schema::Catalog,
 };
 
 #[derive(clap::Args)]
@@ -43,8 +40,9 @@ impl Package {
 
     /// The rights come first, so that they are in place when the rules arrive.
     pub fn pack(self) -> Result<ExitCode, Error> {
-        let (bundles, overrides) = (self.rules.bundles()?, self.rules.overrides()?);
-        let mut objects = self.rights(&RuleSet::compile(&bundles, &overrides)?)?;
+        let Loaded { bundles, overrides, rules, strays } = self.rules.load()?;
+        refuse_misspelt(strays)?;
+        let mut objects = self.rights(&rules)?;
         for bundle in &bundles {
             objects.push(pack::config_map(bundle, &overrides, &self.engine)?);
         }
@@ -52,8 +50,7 @@ impl Package {
     }
 
     fn rights(&self, rules: &RuleSet) -> Result<Vec<Value>, Error> {
-        let (mut catalog, mut objects) = (Catalog::builtin(), Vec::new());
-        self.crds.iter().try_for_each(|path| learn_kinds(&mut catalog, &load::objects(path)?, rules))?;
+        let (catalog, mut objects) = (catalog(&self.crds, rules)?, Vec::new());
         for bundle in rules.bundles() {
             let rights = rbac::derive(bundle, &catalog, &self.engine);
             if !rights.unknown.is_empty() {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Error, error::has_colour, print::Secrecy};
+use super::{Error, error::has_colour, print::Secrecy, rules::refuse_misspelt};
 use crate::{
     diagnostic::Diagnostic,
     load,
@@ -68,8 +68,13 @@ pub struct Test {
 
 impl Test {
     pub fn run(self) -> Result<ExitCode, Error> {
-        let (started, scenarios) = (Instant::now(), self.scenarios()?);
+        let (started, mut scenarios) = (Instant::now(), Vec::new());
+        for path in &self.paths {
+            scenarios.extend(scenario::read(path)?);
+        }
         let mut inputs = Inputs::new(load::overrides(&self.values, &self.set)?);
+        refuse_misspelt(inputs.strays(&self.values, &scenarios))?;
+        let scenarios = self.filtered(scenarios)?;
         let mut stage = self.stage()?;
         let mut outcomes = Vec::new();
         for scenario in &scenarios {
@@ -116,11 +121,7 @@ impl Test {
         Ok(Box::new(OnCluster::connect(steps, engine, self.webhook.clone()).map_err(|failure| failure.errors)?))
     }
 
-    fn scenarios(&self) -> Result<Vec<Scenario>, Error> {
-        let mut scenarios = Vec::new();
-        for path in &self.paths {
-            scenarios.extend(scenario::read(path)?);
-        }
+    fn filtered(&self, mut scenarios: Vec<Scenario>) -> Result<Vec<Scenario>, Error> {
         if let Some(text) = &self.filter {
             scenarios.retain(|scenario| scenario.name.contains(text) || scenario.covers.contains(text));
             if scenarios.is_empty() {

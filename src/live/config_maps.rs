@@ -37,7 +37,7 @@ impl ConfigMapOptions {
         let check = move |config_map: &Value| {
             // Values that cannot be read are not this ConfigMap's fault.
             let Some(values) = overrides().ok().filter(|_| is_for(config_map, &instance)) else { return Ok(()) };
-            let bundle = crate::rule::compile(&read(config_map).1.map_err(|error| vec![error])?, &values)?;
+            let bundle = crate::rule::compile(&read(config_map).1?, &values)?;
             self.admit(bundle).map(drop).map_err(|error| vec![error])
         };
         self.configmaps.then(|| Box::new(check) as _)

@@ -53,7 +53,7 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
         options: ConfigMapOptions,
     ) -> Result<Self, Vec<Diagnostic>> {
         let mut loader = Self {
-            overrides: Ok(read_overrides().map_err(|error| vec![error])?),
+            overrides: Ok(read_overrides()?),
             paths,
             read_overrides,
             options,
@@ -63,9 +63,17 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
             loads: Loads::new(),
             offered: Vec::new(),
         };
-        loader.read_files();
+        let bundles = loader.read_files();
         let refused: Vec<_> = loader.bundles.settle().1.into_values().flatten().collect();
-        if refused.is_empty() { Ok(loader) } else { Err(refused) }
+        if !refused.is_empty() {
+            return Err(refused);
+        }
+        // No more than a warning: a reload may have dropped the value's last use, and a restart must still succeed.
+        if let (Ok(overrides), false) = (&loader.overrides, options.configmaps) {
+            let strays = load::strays(overrides, &[], bundles.iter().flat_map(Bundle::sources));
+            strays.iter().for_each(|stray| tracing::warn!("{}", stray.error));
+        }
+        Ok(loader)
     }
 
     /// Runs for ever. `changes` must have been watching the files since before they were read.
@@ -105,10 +113,15 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
         tokio::join!(mirror, follow);
     }
 
-    fn read_files(&mut self) {
+    /// Returns the bundles that could be read.
+    fn read_files(&mut self) -> Vec<Bundle> {
+        let mut read = Vec::new();
         for path in self.paths.clone() {
-            self.offer(path.display().to_string(), Offer { bundle: load::bundle(&path), config_map: None });
+            let bundle = load::bundle(&path);
+            read.extend(bundle.iter().cloned());
+            self.offer(path.display().to_string(), Offer { bundle, config_map: None });
         }
+        read
     }
 
     /// Loads first the bundles that ran before a restart. Otherwise one that was refused for repeating a rule's name

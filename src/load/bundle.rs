@@ -121,6 +121,11 @@ impl Bundle {
         Ok(Self::new(name, by_key))
     }
 
+    /// Its rule files and its templates.
+    pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.templates.files.values()
+    }
+
     /// The `data` of a ConfigMap that gives this bundle back, whether it is read from the API or mounted.
     pub fn to_files(&self) -> BTreeMap<String, String> {
         let readable = self.templates.files.iter().filter(|(_, source)| self.templates.check(source).is_ok());
@@ -163,7 +168,7 @@ fn insert(files: &mut FilesByKey, key: String, source: &Source) -> Result<(), Di
 
 /// How an editor saved a template must not show in what it renders.
 fn normalized(source: &Source) -> Arc<Source> {
-    Source::new(&source.name, source.content().replace("\r\n", "\n"))
+    Source::new(&source.name, source.content().replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn relative(file: &File, root: &Path) -> PathBuf {

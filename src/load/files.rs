@@ -4,6 +4,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
+
 use crate::diagnostic::{Diagnostic, Site, Source};
 
 /// The largest rule, template, values or test file.
@@ -68,6 +70,21 @@ fn read(name: String, input: impl Read, limit: u64) -> Result<Arc<Source>, Diagn
             let site = Site::start(&Source::new(name, "")).after(valid);
             Err(site.error("this is not UTF-8 text").help("save the file as UTF-8"))
         }
+    }
+}
+
+/// Such text would be read as YAML, in which the comment becomes part of a key or a value.
+pub(super) fn refuse_json_comments(source: &Arc<Source>) -> Result<(), Diagnostic> {
+    let text = source.content();
+    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let Some(error) = documents.find_map(Result::err) else { return Ok(()) };
+    let lines: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    match text.split_at_checked(lines + error.column().saturating_sub(1)) {
+        Some((before, rest)) if rest.starts_with("//") || rest.starts_with("/*") => {
+            let error = Site::start(source).after(before).error("JSON has no comments").hide_line();
+            Err(error.help("remove it, or start it with `#`, which makes the file YAML"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -3,6 +3,7 @@
 mod bundle;
 mod files;
 mod set;
+mod strays;
 mod templates;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::bundle::{Bundle, bundle};
-use self::files::FileType;
-pub use self::files::{MAX_OBJECT_FILE_BYTES, MAX_RULE_FILE_BYTES};
+use self::files::{FileType, MAX_OBJECT_FILE_BYTES, MAX_RULE_FILE_BYTES};
+pub use self::strays::{Stray, strays};
 pub use self::templates::TemplateFiles;
 pub use self::values::{overlay, overrides};
 pub(crate) use self::walk::{Scope, scopes};
@@ -26,13 +27,14 @@ use crate::yaml;
 /// The objects in a file, in the YAML and JSON files under a directory, or on standard input for `-`.
 pub fn objects(path: impl AsRef<Path>) -> Result<Vec<Value>, Diagnostic> {
     let path = path.as_ref();
+    let read = |source: Arc<Source>| files::refuse_json_comments(&source).and_then(|()| yaml::read_objects(&source));
     if path == Path::new("-") {
-        return yaml::read_objects(&files::read_stdin(MAX_OBJECT_FILE_BYTES)?);
+        return read(files::read_stdin(MAX_OBJECT_FILE_BYTES)?);
     }
     walk::snapshot(path, |walker| {
         let mut objects = Vec::new();
         for file in walker.files_at(path, |kind| matches!(kind, FileType::Yaml | FileType::Json))? {
-            objects.extend(yaml::read_objects(&file.read(MAX_OBJECT_FILE_BYTES)?)?);
+            objects.extend(read(file.read(MAX_OBJECT_FILE_BYTES)?)?);
         }
         Ok(objects)
     })

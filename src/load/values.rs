@@ -1,10 +1,11 @@
 //! The values that override a bundle's defaults.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::files::refuse_json_comments;
 use super::set;
 use crate::diagnostic::{Diagnostic, Source};
 use crate::yaml::{self, Node};
@@ -13,7 +14,7 @@ use crate::yaml::{self, Node};
 pub fn overrides(files: &[PathBuf], sets: &[String]) -> Result<Value, Diagnostic> {
     let mut values = Value::Object(Map::new());
     for path in files {
-        for document in documents(&super::source(path)?).map_err(Diagnostic::hide_line)? {
+        for document in documents(path).map_err(Diagnostic::hide_line)? {
             if !document.value().is_object() {
                 let message = format!("values must be a map, not {}", yaml::type_name(document.value()));
                 return Err(document.site().error(message).hide_line());
@@ -31,9 +32,10 @@ pub fn overrides(files: &[PathBuf], sets: &[String]) -> Result<Value, Diagnostic
 }
 
 /// A ConfigMap stands for the YAML and JSON files in it.
-fn documents(source: &Arc<Source>) -> Result<Vec<Node>, Diagnostic> {
-    let mut documents = Vec::new();
-    for document in yaml::read_nodes(source)? {
+pub(super) fn documents(path: &Path) -> Result<Vec<Node>, Diagnostic> {
+    let read = |source: &Arc<Source>| refuse_json_comments(source).and_then(|()| yaml::read_nodes(source));
+    let (source, mut documents) = (super::source(path)?, Vec::new());
+    for document in read(&source)? {
         if document.value()["apiVersion"] != "v1" || document.value()["kind"] != "ConfigMap" {
             documents.push(document);
             continue;
@@ -45,7 +47,7 @@ fn documents(source: &Arc<Source>) -> Result<Vec<Node>, Diagnostic> {
         }
         for (key, file) in files {
             let text = file.value().as_str().unwrap_or_default();
-            documents.extend(yaml::read_nodes(&Source::new(format!("{}[{key}]", source.name), text))?);
+            documents.extend(read(&Source::new(format!("{}[{key}]", source.name), text))?);
         }
     }
     Ok(documents)

@@ -89,12 +89,12 @@ fn compile_documents(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundl
 
     all(of(&["shared"]).map(|node| node.parse::<syntax::SharedDocument>()))?;
     let shared: Vec<Node> = of(&["shared"]).filter_map(|node| node.get("shared")).collect();
-    let shared_actions = shared_entries(&shared, "actions").map_err(|error| vec![error])?;
-    let aliases = compiler.compile_aliases(&shared).map_err(|error| vec![error])?.into();
+    let shared_actions = shared_entries(&shared, "actions")?;
+    let aliases = compiler.compile_aliases(&shared)?.into();
     let compiler = Compiler { endpoints: &endpoints, shared_actions, aliases, ..compiler };
     let surroundings = Surroundings {
         name: bundle.name.as_str().into(),
-        shared: Definitions::compile(&shared, &compiler).map_err(|error| vec![error])?,
+        shared: Definitions::compile(&shared, &compiler)?,
         digest: fingerprint(&(
             shared.iter().map(Node::value).collect::<Vec<_>>(),
             compiler.files.take(),
@@ -103,10 +103,10 @@ fn compile_documents(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundl
         )),
         account,
     };
-    super::analysis::check_shared(&surroundings.shared).map_err(|error| vec![error])?;
+    super::analysis::check_shared(&surroundings.shared)?;
     let rules = all(of(&["rule"]).map(|node| rules(node, &values, &compiler, &surroundings)))?;
     let rules: Vec<_> = rules.into_iter().flatten().collect();
-    super::set::check_names(&rules).map_err(|error| vec![error])?;
+    super::set::check_names(&rules)?;
     let switches =
         all(of(&["rule"]).filter(|node| node.get("each").is_none()).map(|node| expression(node, "enabled")))?;
     let compiled = CompiledBundle {

@@ -58,10 +58,7 @@ impl Failure {
 
     /// Places the errors that have no place of their own.
     pub(super) fn at(mut self, site: &Site) -> Self {
-        for error in self.errors.iter_mut().filter(|error| error.site().is_none()) {
-            let placed = site.error(error.message());
-            *error = error.help_text().into_iter().fold(placed, Diagnostic::help);
-        }
+        self.errors = self.errors.into_iter().map(|error| error.or_at(site)).collect();
         self
     }
 

@@ -1,16 +1,17 @@
 //! What scenarios load from disk. Each bundle is compiled once for each set of values, and each file is read once.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map::Entry},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use serde_json::Value;
 
+use super::Scenario;
 use crate::{
     diagnostic::{Diagnostic, Site},
-    load::{self, Bundle},
+    load::{self, Bundle, Stray},
     object::fingerprint,
     rule::{self, CompiledBundle, Effect, Mode, RuleSet},
 };
@@ -46,7 +47,7 @@ impl Inputs {
     pub(super) fn rules(&mut self, edition: &Edition) -> Result<RuleSet, Vec<Diagnostic>> {
         let mut rules = RuleSet::default();
         for path in &edition.paths {
-            rules.add(self.bundle(path, edition)?).map_err(|error| vec![error])?;
+            rules.add(self.bundle(path, edition)?)?;
         }
         Ok(rules)
     }
@@ -56,13 +57,29 @@ impl Inputs {
         if let Some(compiled) = self.compiled.get(&key) {
             return Ok(compiled.clone());
         }
-        let bundle = self.bundles.get(path).cloned().map_or_else(|| load::bundle(path), Ok);
-        let bundle = self.bundles.entry(path.to_owned()).or_insert(bundle.map_err(|error| vec![error])?);
-        let mut compiled = rule::compile(bundle, &edition.values)?;
+        let mut compiled = rule::compile(self.read(path)?, &edition.values)?;
         for rule in compiled.rules.iter_mut().filter_map(Arc::get_mut) {
             edition.modes.get(&*rule.name).into_iter().for_each(|mode| rule.set_mode(*mode));
         }
         Ok(self.compiled.entry(key).or_insert(compiled.into()).clone())
+    }
+
+    fn read(&mut self, path: &Path) -> Result<&Bundle, Diagnostic> {
+        Ok(match self.bundles.entry(path.to_owned()) {
+            Entry::Occupied(read) => read.into_mut(),
+            Entry::Vacant(unread) => unread.insert(load::bundle(path)?),
+        })
+    }
+
+    /// The overrides that neither these scenarios nor their bundles have a use for.
+    pub fn strays(&mut self, files: &[PathBuf], scenarios: &[Scenario]) -> Vec<Stray> {
+        // A bundle that cannot be read fails its scenarios, which says more.
+        if scenarios.iter().flat_map(|scenario| &scenario.rules).any(|path| self.read(path).is_err()) {
+            return Vec::new();
+        }
+        let tests =
+            scenarios.chunk_by(|a, b| Arc::ptr_eq(&a.site.source, &b.site.source)).map(|file| &file[0].site.source);
+        load::strays(&self.overrides, files, self.bundles.values().flat_map(Bundle::sources).chain(tests))
     }
 
     /// Every action of the rules that were loaded, in the order written.

@@ -61,9 +61,9 @@ impl Directory {
 pub fn read(path: &Path) -> Result<Vec<Scenario>, Vec<Diagnostic>> {
     let parent = |file: &Path| file.parent().map(Path::to_owned).unwrap_or_default();
     path.metadata().map_err(|error| vec![Diagnostic::general(format!("cannot read {}: {error}", path.display()))])?;
-    let mut wanted = load::test_files(path).map_err(|error| vec![error])?;
+    let mut wanted = load::test_files(path)?;
     if wanted.is_empty() && path.is_file() {
-        wanted = siblings(&parent(path)).map_err(|error| vec![error])?;
+        wanted = siblings(&parent(path))?;
     }
     let mut by_directory = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
     wanted.into_iter().for_each(|file| by_directory.entry(parent(&file)).or_default().push(file));

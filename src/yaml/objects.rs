@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::build::{self, Dialect};
 use super::{Node, type_name};
@@ -50,6 +50,7 @@ fn flatten(document: Value, objects: &mut Vec<Value>) -> Result<(), Fault> {
     let is_list = object.get("items").is_some_and(|items| items.is_array() || items.is_null());
     let (kind, api_version) = (text("kind")?, text("apiVersion")?);
     let Some(item_kind) = kind.strip_suffix("List").filter(|item_kind| is_list || item_kind.is_empty()) else {
+        check_names(&object)?;
         objects.push(Value::Object(object));
         return Ok(());
     };
@@ -71,4 +72,14 @@ fn flatten(document: Value, objects: &mut Vec<Value>) -> Result<(), Fault> {
         })?;
     }
     Ok(())
+}
+
+/// No server takes these characters, and the engine joins a namespace to a name with them.
+fn check_names(object: &Map<String, Value>) -> Result<(), Fault> {
+    let metadata = object.get("metadata").unwrap_or(&Value::Null);
+    let is_bad = |key: &&str| metadata[key].as_str().is_some_and(|name| name.contains(['\0', '/']));
+    match ["name", "generateName", "namespace"].into_iter().find(is_bad) {
+        Some(key) => Err(Fault::new(format!("`metadata.{key}` cannot hold a `/` or a NUL character"))),
+        None => Ok(()),
+    }
 }

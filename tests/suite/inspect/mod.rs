@@ -6,6 +6,7 @@ mod diff;
 mod editor;
 mod explain;
 mod graph;
+mod inputs;
 mod manual;
 
 use std::{fs, path::Path, process::Command};
