@@ -2,13 +2,14 @@ shared:
   actions:
     # The rule says which `selectors`.
     delete-crashing-pods:
-      - lookup:
+      - each: selectors | reject('none')
+        lookup:
           crashing:
             kind: Pod
+            # An empty selector means every Pod, but a lookup with empty `labels` finds none.
+            labels: "{{ item or {'matchExpressions': []} }}"
             fields: {status.containerStatuses.state.waiting.reason: CrashLoopBackOff}
-        each: selectors
         delete: crashing
-        if: (target.metadata.labels or {}) is matches(item)
 ---
 rule: "{{ ('watchdog-restart-' ~ values.service.key) | truncname }}"
 description: When a service turns ready, its crash-looping dependants restart at once instead of sitting out their backoff.
@@ -22,8 +23,12 @@ lookup:
   slices: {kind: EndpointSlice, labels: *service}
 let:
   selectors: values.service.value.podSelectors
-  # Kubernetes takes an unset `ready` for true.
-  is_ready: slices | jsonpath('$[*].endpoints[?@.conditions.ready != false]') | length > 0
+  ready_slice:
+    each: slices
+    # Kubernetes takes an unset `ready` for true.
+    if: item.endpoints | map('dig', 'conditions.ready', true) | any
+    first: true
+  is_ready: ready_slice is not none
   is_window_over: held(is_ready, values.watchDuration or '5m')
   is_oldest: (slices | sort(attribute='metadata.creationTimestamp') | first).metadata.name == object.metadata.name
 # Every slice keeps time, but only the oldest acts, so that a new slice does not open the window again.

@@ -104,3 +104,12 @@ given:
 steps:
   - absent: Pod/shop/api
   - expect: {Pod/api: {}}
+---
+scenario: an empty selector takes in every Pod of the namespace
+covers: [W3]
+values:
+  servicesAndDependantSelectors: {postgres: {podSelectors: [{}]}}
+given: [{use: slice}, {use: pod, with: {labels: {}}}, {use: pod, with: {namespace: elsewhere}}]
+steps:
+  - absent: Pod/api
+  - expect: {Pod/elsewhere/api: {}}

@@ -20,17 +20,24 @@ shared:
   actions:
     scale-dependants:
       - let:
-          find_workload:
-            args: [ref]
+          kinds:
+            each: values.guard | jsonpath('$..ref')
+            key: item.apiVersion ~ '/' ~ item.kind
+          by_kind_and_name:
+            each: kinds
             lookup:
               # Kinds and names that are known at load keep the watches and the rights narrow.
               candidates:
-                apiVersion: "{{ ref.apiVersion }}"
-                kind: "{{ ref.kind }}"
+                apiVersion: "{{ item.value.apiVersion }}"
+                kind: "{{ item.value.kind }}"
                 kinds: "{{ values.guard | jsonpath('$..ref') }}"
                 namespace: "{{ values.guard.namespace or home }}"
                 names: "{{ values.guard | jsonpath('$..ref.name') | unique | list }}"
-            value: "candidates | find({'metadata.name': ref.name})"
+            key: item.key
+            value: candidates | index_by('metadata.name')
+          find_workload:
+            args: [ref]
+            value: by_kind_and_name[ref.apiVersion ~ '/' ~ ref.kind][ref.name] | default(none)
           dependants:
             each: values.guard.dependants
             let:
