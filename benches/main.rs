@@ -4,9 +4,13 @@
 //! its figures mean nothing. Linux only, since CPU and memory are read from `/proc`.
 
 mod admission;
+mod bundles;
 mod churn;
+mod commands;
 mod deadlines;
 mod endpoints;
+mod estate;
+mod growth;
 mod measure;
 mod namespaces;
 mod offline;
@@ -22,6 +26,8 @@ type Workload = (&'static str, fn(Scale));
 
 const WORKLOADS: &[Workload] = &[
     ("admission", admission::run),
+    ("bundles", bundles::run),
+    ("commands", commands::run),
     ("deadlines", deadlines::run),
     ("namespaces", namespaces::run),
     ("offline", offline::run),

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     path::Path,
-    process::Command,
+    process::{Command, Output},
     thread,
     time::{Duration, Instant},
 };
@@ -67,6 +67,30 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
     (work(), started.elapsed().as_secs_f64())
 }
 
+/// What a command took from start to end.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub seconds: f64,
+    pub peak_mib: f64,
+}
+
+/// Runs a command under GNU time, since `/proc` forgets a process's memory as it ends.
+pub fn measured(command: &Command) -> (Output, Cost) {
+    let (mut timer, report) = (Command::new(tool("time", "time")), tempfile::NamedTempFile::new().unwrap());
+    timer.args(["--quiet", "--format=%M", "--output"]).arg(report.path());
+    timer.arg(command.get_program()).args(command.get_args());
+    timer.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => timer.env(name, value),
+            None => timer.env_remove(name),
+        };
+    }
+    let (output, seconds) = timed(|| timer.output().unwrap());
+    let peak_kib: f64 = fs::read_to_string(report).unwrap().trim().parse().unwrap();
+    (output, Cost { seconds, peak_mib: peak_kib / 1024.0 })
+}
+
 /// The value below which this share of the samples lies.
 pub fn quantile(samples: &mut [f64], share: f64) -> f64 {
     samples.sort_by(f64::total_cmp);
@@ -111,7 +135,7 @@ pub fn send_all(plane: &ControlPlane, requests: impl Iterator<Item = (&'static s
 }
 
 /// The credentials of every contestant. The API server keeps no audit log of them.
-const UNAUDITED: &str = "controllers.kubeconfig";
+pub const UNAUDITED: &str = "controllers.kubeconfig";
 
 fn spawn(plane: &ControlPlane, command: &mut Command, log: &str) -> Process {
     let log = File::create(plane.dir().join(log)).unwrap();
