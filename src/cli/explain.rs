@@ -136,9 +136,7 @@ impl Explain {
             return Err(error.help("give the rules' PATH, or the engine's --namespace and KIND/NAMESPACE/NAME").into());
         }
         for bundle in bundles {
-            let compiled =
-                bundle.map_err(|error| vec![error]).and_then(|bundle| crate::rule::compile(&bundle, &overrides));
-            let added = compiled.and_then(|bundle| rules.add(bundle.into()).map_err(|error| vec![error]));
+            let added = bundle.map_err(Vec::from).and_then(|bundle| rules.compile_and_add(&bundle, &overrides));
             added.err().into_iter().flatten().for_each(|error| eprintln!("warning: a bundle is left out: {error}"));
         }
         Ok(rules)

@@ -17,6 +17,7 @@ use super::target::TargetTemplate;
 use super::{Collection, Endpoints, Target};
 use crate::diagnostic::Diagnostic;
 use crate::template::{self, Expression, Read, Tree};
+use crate::units::json::one_or_many;
 use crate::yaml::{Node, type_name};
 
 const METHODS: [(&str, Method); 5] = [
@@ -239,7 +240,7 @@ impl CallTemplate {
             };
             collection.check(item)?.ok_or_else(|| site.error(format!("`{}` needs an `item` path", collection.kind)))
         };
-        value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice).iter().map(check).collect()
+        one_or_many(&value).iter().map(check).collect()
     }
 }
 

@@ -9,10 +9,11 @@ use minijinja::Value;
 use serde_json::{Map, Value as Json, json};
 
 use super::request::{PathTemplate, Reply, Request, pairs};
-use super::setting::{Loader, Period, context, given, required, scalar_text};
+use super::setting::{Loader, Period, context, given, required};
 use super::{Check, Target};
 use crate::diagnostic::Diagnostic;
 use crate::template::{Tree, to_template};
+use crate::units::json::scalar_text;
 use crate::yaml::{Node, type_name};
 
 /// A list that an endpoint serves, which rules treat as a kind.

@@ -12,11 +12,12 @@ use sha2::{Digest, Sha256};
 
 use super::collection::{self, Collection};
 use super::request::PathTemplate;
-use super::setting::{Loader, Period, Variables, context, given, render_as, required, scalar_text};
+use super::setting::{Loader, Period, Variables, given, render_as, required};
 use super::spec::{EndpointSpec, TlsSpec};
 use super::{SecretNeed, Target};
 use crate::diagnostic::{Diagnostic, Site};
 use crate::template::{Expression, Read, Tree};
+use crate::units::json::scalar_text;
 use crate::units::quantity::Quantity;
 use crate::yaml::Node;
 
@@ -195,8 +196,7 @@ fn part(node: &Node, key: &str, loader: &mut Loader, names: &[&str]) -> Result<O
     if names.iter().any(|name| reads(tree.reads(), name)) {
         return Ok(Some(Part::Computed(tree)));
     }
-    let values = context(&Variables::from([("values".into(), loader.values())]));
-    Ok(render_as::<String>(&tree, &values)?.filter(|text| !text.is_empty()).map(Part::Fixed))
+    Ok(render_as::<String>(&tree, loader.context)?.filter(|text| !text.is_empty()).map(Part::Fixed))
 }
 
 fn compile_login(login: &Node, loader: &mut Loader, variables: &[&str]) -> Result<Login, Diagnostic> {

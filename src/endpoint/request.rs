@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use minijinja::Value;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{percent_decode_str, utf8_percent_encode};
 use serde_json::Value as Json;
 
-use super::setting::{Reader, Variables, render_as, scalar_text};
+use super::setting::{Reader, Variables, render_as};
 use crate::diagnostic::Diagnostic;
+use crate::filters::RESERVED;
 use crate::template::{Tree, to_template};
+use crate::units::json::{one_or_many, scalar_text};
 use crate::yaml::{Node, type_name};
-
-pub(super) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Stands for an empty value in a path until the path is checked. No encoded value holds it.
 const EMPTY: &str = "\0";
@@ -148,8 +148,7 @@ pub(super) fn pairs(tree: Option<&Tree>, context: &Value) -> Result<Vec<(String,
     let Some(tree) = tree else { return Ok(Vec::new()) };
     let mut pairs = Vec::new();
     for (name, value) in render_as::<BTreeMap<String, Json>>(tree, context)?.unwrap_or_default() {
-        let values = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        for value in values.iter().filter(|value| !value.is_null()) {
+        for value in one_or_many(&value).iter().filter(|value| !value.is_null()) {
             let wrong = || tree.site().error(format!("`{name}`: expected text, found {}", type_name(value)));
             pairs.push((name.clone(), scalar_text(value).ok_or_else(wrong)?));
         }

@@ -32,15 +32,6 @@ pub(super) fn render_as<T: DeserializeOwned>(tree: &Tree, context: &Value) -> Re
     Node::detached(tree.render(context)?, tree.site().clone()).parse()
 }
 
-/// A string, number or boolean as text.
-pub(super) fn scalar_text(value: &Json) -> Option<String> {
-    match value {
-        Json::String(text) => Some(text.clone()),
-        Json::Number(_) | Json::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
 /// A pause or a timeout. Zero would spin or always fail.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Span")]
@@ -96,8 +87,8 @@ impl Reader {
 
 /// Compiles the templates of an endpoint document, each of which may read `values` and a few more variables.
 pub(super) struct Loader<'a> {
-    context: &'a Value,
-    /// What has been compiled so far reads.
+    pub context: &'a Value,
+    /// The reads of all that has been compiled so far.
     pub reads: Vec<Read>,
 }
 

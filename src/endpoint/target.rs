@@ -11,10 +11,11 @@ use percent_encoding::{AsciiSet, utf8_percent_encode};
 
 use super::Endpoints;
 use super::definition::{Address, Definition, Limits, NAMESPACE, Part, Store};
-use super::request::RESERVED;
-use super::setting::{Reader, Variables, context, given, scalar_text};
+use super::setting::{Reader, Variables, context, given};
 use crate::diagnostic::{Diagnostic, Site};
+use crate::filters::RESERVED;
 use crate::template::Tree;
+use crate::units::json::scalar_text;
 use crate::yaml::{Node, type_name};
 
 /// Colons stay, for IPv6 addresses. Without `@` and `/` they cannot change which part of a URL is the host.

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::kubeconfig::{self, Refusal};
@@ -181,7 +180,7 @@ fn retry_after_is_seconds_or_a_date_and_has_a_limit() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::units::seeded())]
 
     #[test]
     fn a_value_stays_one_segment_of_a_path_and_cannot_move_the_host(x in "[a./%2eE?#@:\\\\ \t\0é]{0,6}") {

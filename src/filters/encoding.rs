@@ -11,7 +11,7 @@ use crate::diagnostic::Source;
 use crate::yaml;
 
 /// All but RFC 3986's unreserved characters.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(super) fn register(add: &mut Registry) {
     add.filter("b64enc", |value: &Value| bytes(value).map(|bytes| BASE64_STANDARD.encode(bytes)));

@@ -24,9 +24,11 @@ pub mod weight;
 use minijinja::{Environment, Value};
 
 pub use self::convert::{to_json, to_template};
+pub use self::encoding::RESERVED;
 use self::input::{Result, invalid, is_absent};
 pub use self::omit::{Omit, is_omit};
 use self::registry::Registry;
+pub use self::strings::slug;
 pub use self::time::{duration, timestamp};
 
 /// The functions whose result differs from call to call.

@@ -18,7 +18,7 @@ pub(super) fn register(add: &mut Registry) {
     add.filter("nindent", nindent);
     add.filter("trunc", trunc);
     add.filter("truncname", truncname);
-    add.filter("slug", slug);
+    add.filter("slug", |value: &Value| text(value).map(|text| slug(&text)));
 }
 
 fn trimprefix(value: &Value, prefix: &Value) -> Result {
@@ -57,10 +57,9 @@ fn truncname(value: &Value, limit: Option<usize>) -> Result<String> {
     Ok(format!("{start}-{:.HASH_DIGITS$}", hex::encode(Sha256::digest(name.as_bytes()))))
 }
 
-fn slug(value: &Value) -> Result<String> {
-    let lower = text(value)?.to_ascii_lowercase();
-    let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    Ok(words.collect::<Vec<_>>().join("-"))
+pub fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
 #[cfg(test)]
@@ -74,10 +73,7 @@ mod tests {
 
         #[test]
         fn shortened_slugs_are_dns_labels_that_stay_distinct(title in "[a-z].{0,90}", limit in 10usize..64) {
-            let name = |end: &str| {
-                let slug = slug(&format!("{title}{end}").into()).unwrap();
-                truncname(&slug.into(), Some(limit)).unwrap()
-            };
+            let name = |end: &str| truncname(&slug(&format!("{title}{end}")).into(), Some(limit)).unwrap();
             prop_assert!(name("").len() <= limit);
             prop_assert!(name("").split('-').all(|word| !word.is_empty()));
             prop_assert!(name("").bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-')));

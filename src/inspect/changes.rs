@@ -41,7 +41,7 @@ pub struct Preview {
 }
 
 /// Removes what differs from one write to the next, or is made up in a dry run.
-fn without_server_fields(mut object: Value) -> Value {
+pub fn without_server_fields(mut object: Value) -> Value {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"] {
             metadata.remove(field);

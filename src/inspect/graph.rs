@@ -58,16 +58,12 @@ pub fn mermaid(rules: &RuleSet) -> String {
 fn flows(rule: &Rule, names: &KindNames) -> BTreeSet<(Flow, Peer)> {
     let (facts, mut flows) = (&rule.facts, BTreeSet::new());
     for (id, selector) in &facts.sources {
-        let flow = || match &rule.subject {
-            Some(subject) if subject.id == *id => Flow::Subject(if rule.admit.is_some() { "admit" } else { "watch" }),
-            _ => Flow::Lookup,
-        };
+        let key = if rule.admit.is_some() { "admit" } else { "watch" };
+        let flow = || if rule.is_subject(*id) { Flow::Subject(key) } else { Flow::Lookup };
         flows.extend(selector.kinds.iter().map(|kind| (flow(), names.peer(kind))));
     }
     flows.extend(facts.endpoints.iter().map(|name| (Flow::Lookup, Peer::Endpoint(name.clone()))));
     for action in rule.all_actions() {
-        let targets = facts.actions.get(&action.id).into_iter().flat_map(|facts| &facts.targets);
-        let targets = targets.filter_map(|id| facts.sources.get(id)).flat_map(|selector| &selector.kinds);
         let peers: Vec<Peer> = match &action.effect {
             Effect::Apply(output) | Effect::Create(output) => {
                 output.kinds.iter().map(|(kind, _)| names.peer(kind)).collect()
@@ -76,7 +72,7 @@ fn flows(rule: &Rule, names: &KindNames) -> BTreeSet<(Flow, Peer)> {
             Effect::Deny(_) | Effect::Warn(_) if rule.admit.is_some() => {
                 rule.subject.iter().flat_map(|subject| &subject.kinds).map(|kind| names.peer(kind)).collect()
             }
-            _ => targets.map(|kind| names.peer(kind)).collect(),
+            _ => rule.targets(action).flat_map(|selector| &selector.kinds).map(|kind| names.peer(kind)).collect(),
         };
         flows.extend(peers.into_iter().map(|peer| (Flow::Action(action.verb), peer)));
     }

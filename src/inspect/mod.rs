@@ -7,7 +7,7 @@ mod graph;
 mod section;
 mod trial;
 
-pub use changes::{Change, Changes, Preview};
+pub use changes::{Change, Changes, Preview, without_server_fields};
 pub use explain::{Question, explain};
 pub use graph::mermaid;
 pub use section::Section;

@@ -53,10 +53,7 @@ impl Section {
             _ => verdict.into(),
         };
         let mut section = Self { secrets: plan.secrets.clone(), ..Self::of_rule(rule, holder, about, &verdict) };
-        let lookups = plan
-            .readings
-            .iter()
-            .filter(|reading| rule.subject.as_ref().is_none_or(|subject| subject.id != reading.source));
+        let lookups = plan.readings.iter().filter(|reading| !rule.is_subject(reading.source));
         let mut seen = std::collections::HashSet::new();
         for line in lookups.map(|reading| read(rule, reading)).filter(|line| seen.insert(line.clone())) {
             section.add("reads", line);

@@ -41,7 +41,7 @@ impl Bundles {
             for source in self.0.keys().cloned().collect::<Vec<_>>() {
                 let Some(offered) = self.0.get(&source).and_then(|entry| entry.offered.clone()) else { continue };
                 let fits = |bundle: Arc<CompiledBundle>| {
-                    self.running(Some(&source)).add(bundle.clone()).map(|()| bundle).map_err(|clash| vec![clash])
+                    self.running(Some(&source)).add(bundle.clone()).map(|()| bundle).map_err(Vec::from)
                 };
                 match offered.and_then(fits) {
                     Ok(bundle) => {

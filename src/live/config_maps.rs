@@ -24,7 +24,7 @@ pub struct ConfigMapOptions {
 
     /// Refuse a ConfigMap's bundle unless its `account` is the ConfigMap's own name
     #[arg(long, env = "KUBERULE_REQUIRE_ACCOUNT", requires = "configmaps")]
-    pub require_account: bool,
+    require_account: bool,
 }
 
 impl ConfigMapOptions {
@@ -38,7 +38,7 @@ impl ConfigMapOptions {
             // Values that cannot be read are not this ConfigMap's fault.
             let Some(values) = overrides().ok().filter(|_| is_for(config_map, &instance)) else { return Ok(()) };
             let bundle = crate::rule::compile(&read(config_map).1?, &values)?;
-            self.admit(bundle).map(drop).map_err(|error| vec![error])
+            Ok(self.admit(bundle).map(drop)?)
         };
         self.configmaps.then(|| Box::new(check) as _)
     }

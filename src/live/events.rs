@@ -11,8 +11,9 @@ use super::{
     state,
 };
 use crate::{
-    engine::{Verb, shortened},
+    engine::Verb,
     object::{DOMAIN, Name, text},
+    rule::syntax::EventSpec,
 };
 
 /// Says what is new in the state ConfigMap: on a bundle's ConfigMap how its edit went, and on the state's own that a
@@ -39,21 +40,17 @@ pub(super) async fn announce(controller: &Controller, before: &Value, after: &Va
 }
 
 async fn record(controller: &Controller, (name, uid): (&str, &str), (severity, reason): (&str, &str), message: &str) {
-    let (accounts, now) = (&controller.remote.accounts, crate::object::stamp(Timestamp::now()));
+    let (accounts, instance) = (&controller.remote.accounts, &controller.engine.settings().instance);
     let namespace = accounts.namespace();
-    let event = json!({
-        "metadata": {"generateName": format!("{}-", name.replace('.', "-"))},
-        "involvedObject": {"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name, "uid": uid},
-        "type": severity,
-        "reason": reason,
-        "message": shortened(message),
-        "source": {"component": "kuberule"},
-        "reportingComponent": DOMAIN,
-        "reportingInstance": controller.engine.settings().instance.name(),
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    });
+    let metadata = json!({"generateName": format!("{}-", name.replace('.', "-"))});
+    let about = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": namespace, "name": name, "uid": uid});
+    let event = EventSpec {
+        severity: Some(severity.into()),
+        reason: Some(reason.into()),
+        source: None,
+        message: message.into(),
+    };
+    let event = event.body(metadata, about, DOMAIN, instance, Timestamp::now());
     let (client, events, place) = (accounts.own(), api::core_kind("Event", "events"), Name::new(namespace, ""));
     if let Err(error) = api::send(&client, &events, &place, &Verb::Create(event), Manner::default()).await {
         tracing::warn!("cannot record an Event on the ConfigMap {name}: {error}");

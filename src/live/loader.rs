@@ -158,10 +158,10 @@ impl<Overrides: Fn() -> Result<Value, Diagnostic>> Loader<Overrides> {
         let content = read.as_ref().map(|(bundle, values)| (&bundle.digest, values)).map_err(ToString::to_string);
         let digest = fingerprint(&(content, &config_map));
         if self.digests.insert(source.clone(), digest.clone()) != Some(digest) {
-            let compiled =
-                read.map_err(|error| vec![error]).and_then(|(bundle, values)| rule::compile(&bundle, &values));
-            let allowed = |bundle| if config_map.is_some() { self.options.admit(bundle) } else { Ok(bundle) };
-            let compiled = compiled.and_then(|bundle| allowed(bundle).map_err(|error| vec![error]));
+            let compiled = read.map_err(Vec::from).and_then(|(bundle, values)| {
+                let bundle = rule::compile(&bundle, &values)?;
+                Ok(if config_map.is_some() { self.options.admit(bundle)? } else { bundle })
+            });
             self.bundles.offer(&source, compiled);
             self.offered.push(source.clone());
         }

@@ -24,8 +24,8 @@ use crate::{
     cache::WatchId,
     endpoint::Feed,
     engine::{ApiError, Engine, Order, Part, Verb, WatchSpec},
-    memory::{Fact, Script, stamp},
-    object::{Name, ObjectId, Sections, Stored, Version, text},
+    memory::{Fact, Script},
+    object::{Name, ObjectId, Sections, Stored, Version, stamp, text},
     schema::Kind,
 };
 
@@ -166,14 +166,14 @@ impl Sandbox {
     }
 
     /// Whether an object is the scenario's. If so, its timestamps are put on the virtual clock.
-    pub fn reveal(&self, id: &ObjectId, object: &mut Value) -> bool {
+    fn reveal(&self, id: &ObjectId, object: &mut Value) -> bool {
         let Some(born) = self.objects.lock().get(id).map(|made| made.born.clone()) else { return false };
         let (now, uid) = (*self.now.lock(), text(object, "/metadata/uid").to_owned());
         let grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or_default();
         let deleted = stamp(now.checked_add(SignedDuration::from_secs(grace)).unwrap_or(now));
         let fields = [
-            ("/metadata/creationTimestamp", None, born.unwrap_or(stamp(now))),
-            ("/metadata/deletionTimestamp", Some(grace), deleted),
+            ("/metadata/creationTimestamp", None, born.unwrap_or(stamp(now).into())),
+            ("/metadata/deletionTimestamp", Some(grace), deleted.into()),
         ];
         for (pointer, meaning, time) in fields {
             if let Some(field) = object.pointer_mut(pointer).filter(|field| field.is_string()) {

@@ -95,6 +95,6 @@ pub(super) fn check_size(name: &str, size: u64, limit: u64) -> Result<(), Diagno
     Ok(())
 }
 
-pub(super) fn unreadable(name: &dyn std::fmt::Display, error: &io::Error) -> Diagnostic {
+pub(crate) fn unreadable(name: &dyn std::fmt::Display, error: &io::Error) -> Diagnostic {
     Diagnostic::general(format!("cannot read {name}: {error}"))
 }

@@ -16,9 +16,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::bundle::{Bundle, bundle};
+pub(crate) use self::files::unreadable;
 use self::files::{FileType, MAX_OBJECT_FILE_BYTES, MAX_RULE_FILE_BYTES};
 pub use self::strays::{Stray, strays};
-pub use self::templates::TemplateFiles;
+pub use self::templates::{SEPARATOR, TemplateFiles};
 pub use self::values::{overlay, overrides};
 pub(crate) use self::walk::{Scope, scopes};
 use crate::diagnostic::{Diagnostic, Source};

@@ -11,7 +11,7 @@ use super::walk::TEMPLATES;
 use crate::diagnostic::{Diagnostic, Source};
 
 /// Stands for `/` in a key, because the keys of a ConfigMap cannot hold one.
-const SEPARATOR: &str = "__";
+pub const SEPARATOR: &str = "__";
 
 /// A file's path within its bundle, spelled so that it can be a key of a ConfigMap. A key is its own spelling.
 pub(super) fn key(path: &str) -> String {

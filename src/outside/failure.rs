@@ -30,6 +30,5 @@ impl From<reqwest::Error> for Failure {
 }
 
 pub(super) fn root_cause(error: reqwest::Error) -> String {
-    let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    crate::process::root_cause(&error.without_url()).to_string()
 }

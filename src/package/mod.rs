@@ -7,7 +7,7 @@ pub mod shipped;
 
 use std::collections::BTreeMap;
 
-use crate::object::Instance;
+use crate::{filters::slug, object::Instance};
 
 /// Marks a ConfigMap as a bundle, whatever its value.
 pub const RULES_LABEL: &str = "kuberule.dev/rules";
@@ -44,8 +44,7 @@ impl Installation {
 
 /// A bundle's name, which may be any file's, as a name for its objects.
 fn object_name(bundle: &str) -> String {
-    let words = bundle.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    let name = slug(bundle);
     if name.is_empty() { "rules".to_owned() } else { name }
 }
 

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{INSTANCE_LABEL, Installation, RULES_LABEL, keep_mentioned, object_name};
-use crate::{diagnostic::Diagnostic, load::Bundle, yaml};
+use crate::{
+    diagnostic::Diagnostic,
+    load::{Bundle, SEPARATOR},
+    yaml,
+};
 
 /// The API server's limit on a ConfigMap's data.
 const MAX_BYTES: usize = 1 << 20;
@@ -13,7 +17,7 @@ const MAX_BYTES: usize = 1 << 20;
 /// `bundle` must have been compiled, which shows the templates that it uses. `overrides` travel as one more file.
 pub fn config_map(bundle: &Bundle, overrides: &Value, engine: &Installation) -> Result<Value, Diagnostic> {
     let mut files = bundle.without_unused_templates().to_files();
-    keep_mentioned(&mut files, bundle.to_files(), "__");
+    keep_mentioned(&mut files, bundle.to_files(), SEPARATOR);
     if overrides.as_object().is_some_and(|values| !values.is_empty()) {
         files.insert(last_key(&files), yaml::write(&json!({ "values": overrides })));
     }

@@ -13,6 +13,7 @@ use crate::{
     endpoint::CallTemplate,
     object::Projection,
     template::{Expression, File, Read, Tree},
+    units::json::one_or_many,
     yaml::Node,
 };
 
@@ -133,7 +134,7 @@ impl Body {
                 file.texts().iter().flat_map(|text| text.lines()).any(|line| line.starts_with("status:"))
             }
             Self::Inline(_, node) => {
-                let parts = node.value().as_array().map_or(std::slice::from_ref(node.value()), Vec::as_slice);
+                let parts = one_or_many(node.value());
                 let is_status = |part: &Value| part["path"].as_str().is_some_and(|path| path.starts_with("/status"));
                 parts.iter().any(|part| part.is_string() || part.get("status").is_some() || is_status(part))
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{Compiler, bundle::shared_entries, scalar_text, syntax::AliasSpec};
-use crate::{diagnostic::Diagnostic, object::KindRef, yaml::Node};
+use crate::{diagnostic::Diagnostic, object::KindRef, units::json::one_or_many, yaml::Node};
 
 #[derive(Clone, Debug)]
 pub(super) struct Alias {
@@ -28,8 +28,7 @@ impl Compiler<'_> {
 
     /// The namespace that a selector's kinds give it. `named` is its `kind`, or else its `kinds`.
     pub(super) fn aliased_namespace(&self, selector: &Node, named: &Value) -> Result<Option<String>, Diagnostic> {
-        let names = named.as_array().map_or(std::slice::from_ref(named), Vec::as_slice);
-        let mut namespaces = names.iter().map(|name| self.aliases.get(name.as_str()?)?.namespace.clone());
+        let mut namespaces = one_or_many(named).iter().map(|name| self.aliases.get(name.as_str()?)?.namespace.clone());
         let first = namespaces.next().flatten();
         if namespaces.all(|namespace| namespace == first) {
             return Ok(first);

@@ -29,11 +29,12 @@ use jiff::{Timestamp, tz::TimeZone};
 pub use lint::{Finding, lint};
 pub use needs::{Access, Need};
 pub use output::{Output, Place};
-pub use selector::{Names, Part, Selector, collection_kind, is_collection, scalar_text};
+pub use selector::{Names, Part, Selector, collection_kind, is_collection};
 use serde_json::Value;
 pub use set::RuleSet;
 pub use syntax::{FailurePolicy, Mode, Operation};
 
+pub use crate::units::json::scalar_text;
 use crate::{
     diagnostic::{Diagnostic, Site},
     endpoint::Endpoints,
@@ -237,15 +238,24 @@ impl Rule {
         Action::flatten(&self.actions).chain(Action::flatten(&self.on_delete))
     }
 
+    /// Whether this is the selector that binds `object`.
+    pub fn is_subject(&self, selector: Id) -> bool {
+        self.subject.as_ref().is_some_and(|subject| subject.id == selector)
+    }
+
+    /// The selectors that an action's targets can come from.
+    pub fn targets(&self, action: &Action) -> impl Iterator<Item = &Arc<Selector>> + use<'_> {
+        let ids = self.facts.actions.get(&action.id).into_iter().flat_map(|facts| &facts.targets);
+        ids.filter_map(|id| self.facts.sources.get(id))
+    }
+
     pub fn watch(&self) -> Option<&Arc<Selector>> {
         self.subject.as_ref().filter(|_| self.admit.is_none())
     }
 
     /// Whether two of its plans could each rest on a list that the other changes.
     pub fn is_serial(&self) -> bool {
-        let is_list = |source: &&Arc<Selector>| {
-            Some(source.id) != self.subject.as_ref().map(|subject| subject.id) && source.is_list()
-        };
+        let is_list = |source: &&Arc<Selector>| !self.is_subject(source.id) && source.is_list();
         let listed: Vec<_> = self.facts.sources.values().filter(is_list).flat_map(|source| &source.kinds).collect();
         let mut changed = self.needs.iter().filter(|need| need.access.is_one_way());
         self.serial.unwrap_or_else(|| changed.any(|need| listed.iter().any(|kind| kind.agrees_with(&need.kind))))

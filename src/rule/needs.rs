@@ -84,7 +84,7 @@ impl Needs<'_> {
     }
 
     fn select(&mut self, selector: &Selector, access: Access) {
-        let is_subject = self.rule.subject.as_ref().is_some_and(|subject| subject.id == selector.id);
+        let is_subject = self.rule.is_subject(selector.id);
         // At admission the object arrives in the request, and goes back in the reply.
         if is_subject && self.rule.admit.is_some() {
             return;
@@ -120,9 +120,7 @@ impl Needs<'_> {
             Effect::Event(_) => vec![Access::Event],
             _ => return,
         };
-        let facts = &self.rule.facts;
-        let targets = facts.actions.get(&action.id).into_iter().flat_map(|facts| &facts.targets);
-        for target in targets.filter_map(|id| facts.sources.get(id)) {
+        for target in self.rule.targets(action) {
             accesses.iter().chain(&status).for_each(|access| self.select(target, access.clone()));
         }
     }

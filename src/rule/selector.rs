@@ -10,7 +10,11 @@ use crate::{
     endpoint::Collection,
     object::{DOMAIN, FieldPath, KindRef, Projection, Query, fingerprint},
     template::{Expression, Read, Tree},
-    units::{jsonpath::JsonPath, labels},
+    units::{
+        json::{one_or_many, scalar_text},
+        jsonpath::JsonPath,
+        labels,
+    },
     yaml::Node,
 };
 
@@ -79,15 +83,6 @@ pub fn is_collection(api_version: &str) -> bool {
         .next()
         .and_then(|group| group.strip_suffix(DOMAIN))
         .is_some_and(|rest| rest.ends_with(".endpoints."))
-}
-
-/// A string, number or boolean as text.
-pub fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
 }
 
 impl Compiler<'_> {
@@ -261,8 +256,7 @@ impl Selector {
 
     /// The names that it selects, if they are known at load.
     pub fn fixed_names(&self) -> Option<Vec<String>> {
-        let names = self.name_part()?.fixed()?;
-        let names = names.as_array().map_or(std::slice::from_ref(names), Vec::as_slice);
+        let names = one_or_many(self.name_part()?.fixed()?);
         Some(names.iter().filter_map(scalar_text).filter(|name| !name.is_empty()).collect())
     }
 

@@ -22,11 +22,13 @@ impl RuleSet {
     pub fn compile(bundles: &[Bundle], overrides: &Value) -> Result<Self, Vec<Diagnostic>> {
         let (mut set, mut errors) = (Self::default(), Vec::new());
         for bundle in bundles {
-            let added =
-                compile(bundle, overrides).and_then(|bundle| set.add(bundle.into()).map_err(|error| vec![error]));
-            errors.extend(added.err().into_iter().flatten());
+            errors.extend(set.compile_and_add(bundle, overrides).err().into_iter().flatten());
         }
         if errors.is_empty() { Ok(set) } else { Err(errors) }
+    }
+
+    pub fn compile_and_add(&mut self, bundle: &Bundle, overrides: &Value) -> Result<(), Vec<Diagnostic>> {
+        Ok(self.add(compile(bundle, overrides)?.into())?)
     }
 
     /// Refuses a bundle with a rule whose name is taken.

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     diagnostic::Diagnostic,
     engine::Trouble,
+    inspect::without_server_fields,
     object::{Holder, Instance, Name, ObjectId, is_secret, text},
     template::Expression,
     units::labels::Selector,
@@ -24,7 +25,6 @@ use crate::{
 
 /// How many of the things that were found instead a failure lists.
 const MOST_LISTED: usize = 20;
-const SERVER_FIELDS: [&str; 5] = ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
 
 fn unmet(message: String, found: impl IntoIterator<Item = String>) -> Result<(), Failure> {
     Err(Failure::from(Diagnostic::general(message)).noting(found.into_iter().take(MOST_LISTED)))
@@ -224,7 +224,7 @@ fn encoded(mut object: Value, is_secret: bool) -> Value {
 /// An object without the engine's marks and the server's bookkeeping.
 fn own_content(mut object: Value, has_status: bool) -> Value {
     if let Some(metadata) = object["metadata"].as_object_mut() {
-        metadata.retain(|key, value| {
+        metadata.retain(|_, value| {
             match value {
                 Value::Object(entries) => {
                     entries.retain(|key, _| !Instance::is_mark(key) && key != "kubernetes.io/metadata.name")
@@ -232,9 +232,9 @@ fn own_content(mut object: Value, has_status: bool) -> Value {
                 Value::Array(entries) => entries.retain(|entry| !entry.as_str().is_some_and(Instance::is_mark)),
                 _ => {}
             }
-            !SERVER_FIELDS.contains(&key.as_str()) && *value != json!({}) && *value != json!([])
+            *value != json!({}) && *value != json!([])
         });
     }
     object.as_object_mut().filter(|_| !has_status).map(|object| object.remove("status"));
-    object
+    without_server_fields(object)
 }

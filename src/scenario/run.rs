@@ -5,8 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::json;
-
 use super::{
     Failure, Inputs, Scenario,
     inputs::Edition,
@@ -62,9 +60,8 @@ pub struct Run<'a> {
 pub fn run<'s>(scenario: &'s Scenario, stage: &mut dyn Stage, inputs: &mut Inputs) -> Outcome<'s> {
     let started = Instant::now();
     let played = stage.open(scenario.clock).and_then(|world| {
-        let mut values = json!({});
-        let layers = [&inputs.overrides, &scenario.values];
-        layers.into_iter().filter(|layer| !layer.is_null()).for_each(|layer| load::overlay(&mut values, layer));
+        let mut values = inputs.overrides.clone();
+        load::overlay(&mut values, &scenario.values);
         let mut run = Run {
             scenario,
             inputs,

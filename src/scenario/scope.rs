@@ -13,7 +13,7 @@ use super::{
 use crate::{
     diagnostic::Diagnostic,
     filters::duration,
-    memory,
+    object::stamp,
     template::{Read, Tree, is_builtin, to_template},
     yaml::Node,
 };
@@ -26,10 +26,6 @@ pub struct Scope {
     functions: BTreeMap<String, Value>,
     variables: BTreeMap<String, Value>,
     depth: usize,
-}
-
-fn stamp(time: Timestamp) -> Value {
-    to_template(&memory::stamp(time))
 }
 
 fn invalid(error: impl ToString) -> Error {

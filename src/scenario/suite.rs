@@ -60,7 +60,7 @@ impl Directory {
 /// The scenarios in a test file, in those under a directory, or in those beside a rule file.
 pub fn read(path: &Path) -> Result<Vec<Scenario>, Vec<Diagnostic>> {
     let parent = |file: &Path| file.parent().map(Path::to_owned).unwrap_or_default();
-    path.metadata().map_err(|error| vec![Diagnostic::general(format!("cannot read {}: {error}", path.display()))])?;
+    path.metadata().map_err(|error| load::unreadable(&path.display(), &error))?;
     let mut wanted = load::test_files(path)?;
     if wanted.is_empty() && path.is_file() {
         wanted = siblings(&parent(path))?;

@@ -1,6 +1,7 @@
 //! The small languages that Kubernetes objects and rules are written in.
 
 pub mod duration;
+pub mod json;
 pub mod jsonpath;
 pub mod labels;
 pub mod quantity;

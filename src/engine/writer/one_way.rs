@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Stop, Writer, send::hash, steps::Written};
@@ -11,7 +12,7 @@ use crate::{
     engine::{Part, Verb, Write},
     eval::{Edit, Effect, Manifest, Plan, Reading, Step, View},
     merge::merge_patch,
-    object::{DOMAIN, KindRef, Name, ObjectId, Stored, fingerprint},
+    object::{DOMAIN, Instance, KindRef, Name, ObjectId, Stored, fingerprint, stamp},
     rule::{is_collection, syntax::EventSpec},
 };
 
@@ -20,9 +21,30 @@ pub fn shortened(message: &str) -> &str {
     &message[..message.floor_char_boundary(1024)]
 }
 
+impl EventSpec {
+    /// The Event that says this for the first time. `reporter` is a rule's, or the engine's own.
+    pub fn body(&self, metadata: Value, about: Value, reporter: &str, instance: &Instance, now: Timestamp) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": metadata,
+            "involvedObject": about,
+            "type": self.severity.as_deref().unwrap_or("Normal"),
+            "reason": self.reason,
+            "message": shortened(&self.message),
+            "source": {"component": self.source.as_deref().unwrap_or("kuberule")},
+            "reportingComponent": reporter,
+            "reportingInstance": instance.name(),
+            "firstTimestamp": stamp(now),
+            "lastTimestamp": stamp(now),
+            "count": 1,
+        })
+    }
+}
+
 impl Writer<'_> {
     pub(super) fn stamp(&self) -> String {
-        crate::object::stamp(self.pass.now)
+        stamp(self.pass.now)
     }
 
     /// Whether this has been sent while it has been asked for. If so, it stays remembered.
@@ -183,21 +205,10 @@ impl Writer<'_> {
         if target.kind.namespaced {
             about["namespace"] = target.name.namespace().into();
         }
-        json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"namespace": name.namespace(), "name": name.name()},
-            "involvedObject": about,
-            "type": event.severity.as_deref().unwrap_or("Normal"),
-            "reason": event.reason.clone().unwrap_or_else(|| rule.split('-').map(capitalised).collect()),
-            "message": shortened(&event.message),
-            "source": {"component": event.source.as_deref().unwrap_or("kuberule")},
-            "reportingComponent": format!("{DOMAIN}/{rule}"),
-            "reportingInstance": self.instance.name(),
-            "firstTimestamp": self.stamp(),
-            "lastTimestamp": self.stamp(),
-            "count": 1,
-        })
+        let reason = event.reason.clone().unwrap_or_else(|| rule.split('-').map(capitalised).collect());
+        let metadata = json!({"namespace": name.namespace(), "name": name.name()});
+        let event = EventSpec { reason: Some(reason), ..event.clone() };
+        event.body(metadata, about, &format!("{DOMAIN}/{rule}"), self.instance, self.pass.now)
     }
 
     /// Nothing outside can check a version of the cluster, and the cache may lag. So before something is deleted there,

@@ -12,9 +12,7 @@ use crate::{
 
 impl Linter<'_> {
     pub(super) fn action(&mut self, rule: &Rule, action: &Action) {
-        let targets = rule.facts.actions.get(&action.id).into_iter().flat_map(|facts| &facts.targets);
-        let targets =
-            self.resolve(targets.filter_map(|id| rule.facts.sources.get(id)).flat_map(|source| &source.kinds));
+        let targets = self.resolve(rule.targets(action).flat_map(|source| &source.kinds));
         match &action.effect {
             Effect::Apply(output) | Effect::Create(output) => self.output(action, output),
             Effect::Patch(Body::Inline(_, node)) | Effect::Edit(Body::Inline(_, node)) if node.value().is_object() => {
