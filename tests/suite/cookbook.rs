@@ -1,26 +1,19 @@
 //! The cookbook as a whole. Each recipe's scenarios are beside it.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Scratch, kuberule, run};
-
-fn examples() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")
-}
+use crate::support::{Scratch, kuberule, repository, run};
 
 fn recipes() -> Vec<PathBuf> {
-    let entries = fs::read_dir(examples()).unwrap().map(|entry| entry.unwrap().path());
+    let entries = fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path());
     entries.filter(|path| path.join("rule.yaml").exists()).collect()
 }
 
 #[test]
 fn every_recipe_is_explained_tested_and_in_the_index() {
-    let index = fs::read_to_string(examples().join("README.md")).unwrap();
+    let index = fs::read_to_string(repository("examples/README.md")).unwrap();
     assert_eq!(index.lines().filter(|line| line.starts_with("| [")).count(), recipes().len());
     for recipe in recipes() {
         let name = recipe.file_name().unwrap().to_str().unwrap();

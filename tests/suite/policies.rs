@@ -7,7 +7,7 @@ use kuberule::object::{Instance, ObjectId};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::{kuberule, run};
+use crate::support::{kuberule, repository, run};
 
 /// The jobs that a recipe of the cookbook does, with its settings. The others have a rule in `tests/policies`.
 const RECIPES: [(&str, &str, &[&str]); 5] = [
@@ -17,10 +17,6 @@ const RECIPES: [(&str, &str, &[&str]); 5] = [
     ("mitigate-log4shell", "inject-env", &["env.LOG4J_FORMAT_MSG_NO_LOOKUPS=true"]),
     ("prepend-image-registry", "mirror-images", &["registry=registry.io"]),
 ];
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
 
 /// Without the differences that the library's notes say to overlook.
 fn comparable(objects: impl IntoIterator<Item = Value>) -> BTreeMap<ObjectId, Value> {
@@ -47,7 +43,7 @@ fn comparable(objects: impl IntoIterator<Item = Value>) -> BTreeMap<ObjectId, Va
 
 fn rendered(job: &str, input: &Path) -> BTreeMap<ObjectId, Value> {
     let mut command = kuberule();
-    command.current_dir(root()).args(["render", "-o", "json", "-f"]).arg(input);
+    command.current_dir(repository("")).args(["render", "-o", "json", "-f"]).arg(input);
     match RECIPES.iter().find(|(name, ..)| *name == job) {
         Some((_, recipe, sets)) => {
             command.arg(format!("examples/{recipe}")).args(sets.iter().map(|set| format!("--set={set}")))
@@ -63,7 +59,7 @@ fn rendered(job: &str, input: &Path) -> BTreeMap<ObjectId, Value> {
 #[test]
 #[ignore = "reads ../shared/upstream"]
 fn each_job_gives_the_expected_objects_and_changes_them_no_further() {
-    let entries = std::fs::read_dir(root().join("../shared/upstream/policies")).unwrap();
+    let entries = std::fs::read_dir(repository("../shared/upstream/policies")).unwrap();
     let jobs: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir()).collect();
     assert_eq!(jobs.len(), 20);
     for path in jobs {

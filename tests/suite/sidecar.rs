@@ -1,17 +1,11 @@
 //! The sidecar bundle with its manual's examples, and with the original project's CRDs and samples. Its scenarios cover the rest.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, Engine, Namespace, Options, eventually, eventually_eq, kuberule, run};
-
-fn path(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
-}
+use crate::support::{ControlPlane, Engine, Namespace, Options, eventually, eventually_eq, kuberule, repository, run};
 
 fn original(file: &str) -> Value {
-    let text = std::fs::read_to_string(path("../shared/upstream/sidecar").join(file)).unwrap();
+    let text = std::fs::read_to_string(repository("../shared/upstream/sidecar").join(file)).unwrap();
     serde_yaml::from_str(&text).unwrap()
 }
 
@@ -30,7 +24,7 @@ fn original_crd(plural: &str) -> Value {
 /// An engine with the rights that `kuberule rbac` prints, and its own ConfigMaps.
 fn start<'a>(home: &'a Namespace<'a>) -> Engine<'a> {
     let mut rbac = kuberule();
-    rbac.arg("rbac").arg(path("rules/sidecar")).args(["--namespace", &home.name]);
+    rbac.arg("rbac").arg(repository("rules/sidecar")).args(["--namespace", &home.name]);
     home.apply(String::from_utf8(run(&mut rbac, "").stdout).unwrap());
     home.apply(
         "
@@ -44,7 +38,7 @@ roleRef: {kind: Role, name: state}
 subjects: [{kind: ServiceAccount, name: kuberule, namespace: $NS}]",
     );
     let mut engine = Engine::new(home);
-    engine.paths = vec![path("rules/sidecar")];
+    engine.paths = vec![repository("rules/sidecar")];
     engine.kubeconfig = home.plane.service_account_kubeconfig(&home.name, "kuberule");
     engine.start();
     engine
@@ -73,7 +67,7 @@ fn synced(ns: &Namespace, name: &str) -> Value {
 
 #[test]
 fn the_manuals_examples_give_a_deployment_its_sidecar() {
-    let read = |file| std::fs::read_to_string(path(file)).unwrap();
+    let read = |file| std::fs::read_to_string(repository(file)).unwrap();
     let page = read("docs/sidecar.md");
     let mut documents: Vec<_> =
         page.split("```yaml").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect();
@@ -81,7 +75,7 @@ fn the_manuals_examples_give_a_deployment_its_sidecar() {
     web["apiVersion"] = "apps/v1".into();
     documents.extend([web.to_string(), read("deploy/crds/sidecar.yaml"), read("deploy/crds/workload-definition.yaml")]);
     let mut render = kuberule();
-    render.arg("render").arg(path("rules/sidecar")).args(["-f", "-", "-o", "json"]);
+    render.arg("render").arg(repository("rules/sidecar")).args(["-f", "-", "-o", "json"]);
     let list: Value = serde_json::from_slice(&run(&mut render, &documents.join("\n---\n")).stdout).unwrap();
     let web = list["items"].as_array().unwrap().iter().find(|object| object["kind"] == "Deployment").unwrap();
     assert_eq!(web["spec"]["template"]["spec"]["containers"][1]["name"], "tail");

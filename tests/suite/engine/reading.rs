@@ -1,7 +1,7 @@
 //! Selectors, lookups, and the values that they give.
 
 use super::*;
-use crate::support::eventually;
+use crate::support::{eventually, repository};
 
 #[test]
 fn a_change_to_a_looked_up_object_updates_exactly_its_dependants() {
@@ -176,9 +176,8 @@ fn the_first_two_recipes_work_on_a_real_cluster() {
             + "      volumes: [{name: c, configMap: {name: c}}, {name: d, configMap: {name: missing}}]",
     );
     let mut engine = Engine::new(&platform);
-    engine.paths = ["copy-pull-secret", "restart-on-config-change"]
-        .map(|recipe| [env!("CARGO_MANIFEST_DIR"), "examples", recipe].iter().collect())
-        .into();
+    engine.paths =
+        ["copy-pull-secret", "restart-on-config-change"].map(|recipe| repository("examples").join(recipe)).into();
     engine.start();
 
     let annotations = || shop.field("Deployment", "web", "/spec/template/metadata/annotations");

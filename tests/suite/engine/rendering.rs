@@ -7,7 +7,7 @@ use crate::support::{Process, Scratch, eventually, kuberule, run};
 
 fn offline(files: &[(&str, &str)], args: &[&str], stdin: &str) -> (Output, String, String) {
     let dir = Scratch::new();
-    files.iter().for_each(|(name, text)| fs::write(dir.path().join(name), text.replace("$NS", "default")).unwrap());
+    files.iter().for_each(|(name, text)| dir.write(name, &text.replace("$NS", "default")));
     let output = run(kuberule().current_dir(dir.path()).args(args), stdin);
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     (output, stdout, stderr)
@@ -72,9 +72,7 @@ const INPUT: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, label
 fn render_reads_directories_and_prints_only_what_changed() {
     let bystander = "{apiVersion: v1, kind: ConfigMap, metadata: {name: bystander}}";
     let dir = Scratch::new();
-    [("a.yaml", INPUT), ("b.yml", bystander)]
-        .iter()
-        .for_each(|(name, text)| fs::write(dir.path().join(name), text).unwrap());
+    [("a.yaml", INPUT), ("b.yml", bystander)].iter().for_each(|(name, text)| dir.write(name, text));
     let (output, stdout, _) =
         offline(&[("r.yaml", COPY)], &["render", "r.yaml", "-f", dir.path().to_str().unwrap()], "");
     assert!(output.status.success());
@@ -117,7 +115,7 @@ fn render_stops_rules_that_feed_each_other() {
 #[test]
 fn render_watch_renders_again_after_each_edit() {
     let dir = Scratch::new();
-    let write = |name: &str, text: &str| fs::write(dir.path().join(name), text.replace("$NS", "default")).unwrap();
+    let write = |name: &str, text: &str| dir.write(name, &text.replace("$NS", "default"));
     write("r.yaml", COPY);
     write("in.yaml", INPUT);
     let out = Scratch::new();

@@ -25,9 +25,8 @@ fn render_in(directory: &Path) -> (bool, String) {
 
 fn bundle(rules: &str, template: &str) -> Scratch {
     let scratch = Scratch::new();
-    fs::create_dir(scratch.path().join("rules")).unwrap();
-    fs::write(scratch.path().join("rules/rules.yaml"), rules).unwrap();
-    fs::write(scratch.path().join("rules/t.j2"), template).unwrap();
+    scratch.write("rules/rules.yaml", rules);
+    scratch.write("rules/t.j2", template);
     scratch
 }
 

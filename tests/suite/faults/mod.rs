@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     engine::{COPY, config_map, deployment, input, namespace, settle, status, uid, wait_for_value, writes},
-    support::{ControlPlane, Engine, Namespace, eventually, eventually_eq},
+    support::{ControlPlane, Engine, Namespace, eventually, eventually_eq, repository},
 };
 
 /// Of a stopped engine, whose hooks would otherwise stay on the shared control plane.
@@ -26,10 +26,9 @@ fn unregister_webhooks(ns: &Namespace) {
 
 #[test]
 fn every_test_that_the_reliability_page_cites_exists() {
-    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = walkdir::WalkDir::new(root.join("tests/suite")).into_iter().flatten();
+    let files = walkdir::WalkDir::new(repository("tests/suite")).into_iter().flatten();
     let sources: String = files.flat_map(|file| std::fs::read_to_string(file.path())).collect();
-    let page = std::fs::read_to_string(root.join("docs/reliability.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/reliability.md")).unwrap();
     let is_test = |code: &&str| code.matches('_').count() > 3 && code.chars().all(|c| c == '_' || c.is_alphanumeric());
     let cited: Vec<&str> = page.split('`').filter(is_test).collect();
     assert!(cited.len() > 30);

@@ -1,4 +1,4 @@
-use super::{Answer, Files, root};
+use super::{Answer, Files, repository};
 use crate::support::kuberule;
 
 const WIDGET: &str = "
@@ -116,7 +116,7 @@ fn a_path_without_rules_is_an_error_but_one_whose_rules_are_off_is_not() {
 
 #[test]
 fn every_shipped_bundle_fits_the_shipped_crds() {
-    for bundle in std::fs::read_dir(root().join("rules")).unwrap().map(|entry| entry.unwrap().path()) {
-        Answer::of(kuberule().arg("check").arg(bundle).arg("-f").arg(root().join("deploy/crds"))).exits(0);
+    for bundle in std::fs::read_dir(repository("rules")).unwrap().map(|entry| entry.unwrap().path()) {
+        Answer::of(kuberule().arg("check").arg(bundle).arg("-f").arg(repository("deploy/crds"))).exits(0);
     }
 }

@@ -3,7 +3,7 @@ use std::{fs, process::Command};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Answer, Files, root};
+use super::{Answer, Files, repository};
 
 /// The schema, as a validator that shares no code with its generator.
 fn validator(files: &str) -> impl Fn(&Value) -> Result<(), String> {
@@ -18,7 +18,7 @@ fn validator(files: &str) -> impl Fn(&Value) -> Result<(), String> {
 fn every_shipped_rule_and_scenario_fits_its_schema() {
     let (validators, mut counts, mut misfits) = (["rules", "test"].map(validator), [0, 0], Vec::new());
     let walk = |name| {
-        walkdir::WalkDir::new(root().join(name)).into_iter().filter_entry(|entry| entry.file_name() != "testdata")
+        walkdir::WalkDir::new(repository(name)).into_iter().filter_entry(|entry| entry.file_name() != "testdata")
     };
     for entry in ["rules", "examples"].into_iter().flat_map(walk).map(Result::unwrap) {
         let name = entry.path().to_str().unwrap();

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use super::{Files, root};
+use super::{Files, repository};
 
 /// Each fenced block of a page, with its language and without the fence's indentation.
 fn blocks(page: &str) -> Vec<(String, String)> {
-    let text = fs::read_to_string(root().join(page)).unwrap();
+    let text = fs::read_to_string(repository(page)).unwrap();
     let (mut lines, mut blocks) = (text.lines(), Vec::new());
     while let Some((indent, language)) =
         lines.find_map(|line| line.split_once("```").filter(|(indent, _)| indent.trim().is_empty()))
@@ -29,7 +29,7 @@ fn named(blocks: &[(String, String)]) -> Vec<(&str, &str)> {
 
 #[test]
 fn every_rule_in_the_manual_passes_check() {
-    let pages = [".", "docs"].into_iter().flat_map(|directory| fs::read_dir(root().join(directory)).unwrap());
+    let pages = [".", "docs"].into_iter().flat_map(|directory| fs::read_dir(repository(directory)).unwrap());
     let (mut count, mut failures) = (0, Vec::new());
     for page in pages.map(|page| page.unwrap().path().display().to_string()).filter(|page| page.ends_with(".md")) {
         let blocks = blocks(&page);

@@ -9,9 +9,9 @@ mod graph;
 mod inputs;
 mod manual;
 
-use std::{fs, path::Path, process::Command};
+use std::process::Command;
 
-use crate::support::{Engine, Namespace, Scratch, kuberule, run};
+use crate::support::{Engine, Namespace, Scratch, kuberule, repository, run};
 
 struct Answer {
     code: i32,
@@ -55,11 +55,7 @@ struct Files(Scratch);
 impl Files {
     fn new(files: &[(&str, &str)]) -> Self {
         let scratch = Scratch::new();
-        for (name, text) in files {
-            let path = scratch.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, text).unwrap();
-        }
+        files.iter().for_each(|(name, text)| scratch.write(name, text));
         Self(scratch)
     }
 
@@ -86,8 +82,4 @@ fn ask(ns: &Namespace, engine: &Engine, arguments: &str) -> Answer {
     let writes = ns.plane.writes(&user);
     assert!(writes.iter().all(|write| write.dry_run), "{writes:?}");
     answer
-}
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -11,15 +10,11 @@ use serde_json::{Value, json};
 
 use crate::{
     engine::{settle, writes},
-    support::{Engine, Namespace, PATIENCE},
+    support::{Engine, Namespace, PATIENCE, repository},
 };
 
 pub const GIB: u64 = 1 << 30;
 pub const DISK: u64 = 100 * GIB;
-
-pub fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 /// Each process is killed after a random number of writes.
 pub struct Kills {

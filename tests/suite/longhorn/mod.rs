@@ -4,11 +4,11 @@ mod cluster;
 
 use std::{collections::BTreeMap, path::Path};
 
-use cluster::{Cluster, DISK, GIB, Kills, create, repository, set_ready};
+use cluster::{Cluster, DISK, GIB, Kills, create, set_ready};
 use kuberule::load;
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, Namespace, Options};
+use crate::support::{ControlPlane, Namespace, Options, repository};
 
 const VOLUME: &str = "Volume.longhorn.io";
 const ATTACHMENT: &str = "VolumeAttachment.longhorn.io";

@@ -8,7 +8,7 @@ use crate::support::{ControlPlane, Options, Process, Scratch};
 #[test]
 fn install_yaml_is_what_the_chart_renders() {
     let rendered = stdout(helm_template("kuberule", "createNamespace=true"));
-    let stored = fs::read_to_string(format!("{ROOT}/deploy/install.yaml")).unwrap();
+    let stored = fs::read_to_string(repository("deploy/install.yaml")).unwrap();
     assert!(documents(&stored) == documents(&rendered), "regenerate deploy/install.yaml as docs/operations.md says");
     assert!(stored.contains(concat!("kuberule:", env!("CARGO_PKG_VERSION"))), "the chart's appVersion is out of date");
 }
@@ -47,7 +47,7 @@ fn the_charts_pod_is_restricted_and_its_command_runs_a_packed_bundle() {
     command.args(args).env("KUBECONFIG", &engine.kubeconfig).stderr(fs::File::create(&log).unwrap());
     let _process = Process::spawn(&mut command);
 
-    let starter = fs::read_to_string(format!("{ROOT}/rules/starter/rules.yaml")).unwrap();
+    let starter = fs::read_to_string(repository("rules/starter/rules.yaml")).unwrap();
     // Other tests share the cluster, so the rule keeps to one namespace.
     let starter = starter.replace("labels: team}", &format!("labels: team, name: {}}}", team.name));
     apply_output("pack", &home, &engine, "starter", &starter);
@@ -62,7 +62,7 @@ fn the_charts_pod_is_restricted_and_its_command_runs_a_packed_bundle() {
 #[test]
 fn after_install_yaml_a_packed_bundle_passes_its_scenarios_with_the_accounts_token() {
     let (plane, scratch) = (ControlPlane::start(Options::default()), Scratch::new());
-    let installed = plane.kubectl(&["apply", "-f", &format!("{ROOT}/deploy/install.yaml")], "");
+    let installed = plane.kubectl(&["apply", "-f", repository("deploy/install.yaml").to_str().unwrap()], "");
     assert_eq!(String::from_utf8_lossy(&installed.stderr), "", "Pod Security has no warning");
     let program = |args: &[&str]| stdout(run(kuberule().args(args).current_dir(scratch.path()), ""));
     program(&["init", "my-rules"]);

@@ -13,9 +13,7 @@ use std::process::Output;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::support::{Engine, Namespace, eventually, eventually_eq, kuberule, run, tool};
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+use crate::support::{Engine, Namespace, eventually, eventually_eq, kuberule, repository, run, tool};
 
 /// Copies each ConfigMap labelled `source` to `NAME-copy`.
 const COPY: &str = r#"
@@ -66,7 +64,7 @@ fn documents(yaml: &str) -> Vec<Value> {
 fn helm_template(namespace: &str, values: &str) -> Output {
     let mut helm = std::process::Command::new(tool("helm", "kubernetes-helm"));
     helm.args(["template", "kuberule", "deploy/chart", "--namespace", namespace, "--set", values]);
-    run(helm.current_dir(ROOT).env("KUBECONFIG", "/nonexistent"), "")
+    run(helm.current_dir(repository("")).env("KUBECONFIG", "/nonexistent"), "")
 }
 
 /// Installs the chart. Returns an engine, not yet started, that has its ServiceAccount's token and follows ConfigMaps.

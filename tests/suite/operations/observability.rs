@@ -57,7 +57,7 @@ fn metrics_count_the_work_and_have_the_names_that_alerts_dashboard_and_manual_us
     assert_eq!(series().len(), count, "more objects make no more series");
 
     let served = metric_names(&series().join("\n"));
-    let named_in = |path: &str| metric_names(&fs::read_to_string(format!("{ROOT}/{path}")).unwrap());
+    let named_in = |path: &str| metric_names(&fs::read_to_string(repository(path)).unwrap());
     for path in ["deploy/chart/alerts.yaml", "deploy/dashboard.json"] {
         assert!(
             named_in(path).len() > 3 && named_in(path).is_subset(&served),

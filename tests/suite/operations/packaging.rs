@@ -6,11 +6,7 @@ use super::*;
 use crate::support::Scratch;
 
 fn in_directory(scratch: &Scratch, files: &[(&str, &str)], args: &[&str]) -> Output {
-    for (name, text) in files {
-        let path = scratch.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
+    files.iter().for_each(|(name, text)| scratch.write(name, text));
     run(kuberule().args(args).current_dir(scratch.path()), "")
 }
 
@@ -119,7 +115,7 @@ fn init_writes_bundles_that_work_outside_the_checkout() {
     let scratch = Scratch::new();
     let here = |args: &[&str]| in_directory(&scratch, &[], args);
     let names = stdout(here(&["init", "--list"]));
-    for directory in fs::read_dir(format!("{ROOT}/rules")).unwrap().map(|entry| entry.unwrap().file_name()) {
+    for directory in fs::read_dir(repository("rules")).unwrap().map(|entry| entry.unwrap().file_name()) {
         assert!(names.lines().any(|name| name.split('/').next() == directory.to_str()), "{directory:?}");
     }
     for name in names.lines() {

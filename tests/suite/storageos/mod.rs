@@ -13,12 +13,12 @@ use std::sync::Once;
 use serde_json::{Value, json};
 
 use self::stand_in::{PASSWORD, StandIn};
-use crate::support::{ControlPlane, Engine, Namespace, eventually};
+use crate::support::{ControlPlane, Engine, Namespace, eventually, repository};
 
 const DRIVER: &str = "csi.storageos.com";
 
 fn repository_file(path: &str) -> String {
-    fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    fs::read_to_string(repository(path)).unwrap()
 }
 
 /// A namespace with the credentials in it, and a stand-in.

@@ -8,6 +8,7 @@ mod objects;
 
 use std::{
     fmt::Debug,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -15,6 +16,11 @@ use std::{
 pub use control_plane::{ControlPlane, Options, PATIENCE, Process, Scratch, Write, block_on, free_port, run, tool};
 pub use engine::{Engine, kuberule};
 pub use objects::{Manifests, Namespace};
+
+/// A path that starts at the top of the repository.
+pub fn repository(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
 
 /// A DNS label that no other test uses.
 pub fn unique(prefix: &str) -> String {
