@@ -32,7 +32,8 @@ let:
           storageIP: "{{ host.ip }}"
           port: "{{ host.process.portStart or 0 }}"
           currentImage: "{{ object.spec.engineImage or '' }}"
-      - value: {instanceManagerName: "", ip: "", storageIP: "", port: 0, currentImage: ""}
+      # An image that was never set stays absent, as each change to one has the image's users counted again.
+      - value: {instanceManagerName: "", ip: "", storageIP: "", port: 0, currentImage: "{{ '' if object.status.currentImage }}"}
   disk: node.spec.disks | values | find(path=object.spec.diskPath)
   evicting: not is_down(object.spec.nodeID) and true in [node.spec.evictionRequested, disk.evictionRequested]
   addresses: only(object.spec.replicaAddressMap, object.status.currentReplicaAddressMap)

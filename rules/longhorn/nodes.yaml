@@ -26,25 +26,37 @@ actions:
         region: "{{ machine.metadata.labels['topology.kubernetes.io/region'] or '' if machine }}"
         zone: "{{ machine.metadata.labels['topology.kubernetes.io/zone'] or '' if machine }}"
 ---
+rule: longhorn-disk-usage
+description: L5. Lists and totals the replicas on each disk.
+watch: {kind: LonghornNode}
+# Each write carries every replica on the Node. Taking turns lets one write cover several placements.
+workers: 1
+let:
+  report:
+    each: disks_of(name)
+    let:
+      sizes: booked(item)
+    key: item.name
+    value:
+      scheduledReplica: "{{ sizes | merge({'$patch': 'replace'}) }}"
+      storageScheduled: "{{ sizes | values | sum }}"
+when: report
+actions:
+  - edit: {status: {diskStatus: "{{ report }}"}}
+---
 rule: longhorn-disks
-description: L5. Totals the replicas on each disk, and reports whether it can take more.
+description: L5. Reports whether each disk can take more replicas.
 watch: {kind: LonghornNode}
 let:
   report:
     each: disks_of(name)
-    as: disk
     let:
-      sizes: booked(disk)
-      scheduled: total(sizes)
       problem:
         cases:
-          - {if: "not is_true(disk.status.conditions, 'Ready')", value: "'DiskNotReady'"}
-          - {if: "not has_room(disk, scheduled, 0)", value: "'DiskPressure'"}
-    key: disk.name
-    value:
-      scheduledReplica: "{{ only(sizes | keys | zip(sizes | values | map('toint')) | todict, disk.status.scheduledReplica) }}"
-      storageScheduled: "{{ scheduled }}"
-      conditions: ["{{ verdict('Schedulable', problem) }}"]
+          - {if: "not is_true(item.status.conditions, 'Ready')", value: "'DiskNotReady'"}
+          - {if: "not has_room(item, item.status.storageScheduled or 0, 0)", value: "'DiskPressure'"}
+    key: item.name
+    value: {conditions: ["{{ verdict('Schedulable', problem) }}"]}
 when: report
 actions:
   - edit: {status: {diskStatus: "{{ report }}"}}

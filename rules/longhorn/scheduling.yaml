@@ -1,16 +1,13 @@
 shared:
   let:
-    # The size of each replica on a disk. Placement counts these, never the Node's status, which follows later.
+    # The size of each replica on a disk. Only these can allow a placement, since the Node's status follows later.
     booked:
       args: [disk]
       lookup:
         residents: {kind: Replica, fields: {spec.diskID: "{{ disk.uuid }}", spec.nodeID: "{{ disk.node }}"}}
       each: residents
       key: item.metadata.name
-      value: item.spec.volumeSize
-    total:
-      args: [sizes]
-      value: sizes | values | map('toint') | sum
+      value: item.spec.volumeSize | toint
 
     has_room:
       args: [disk, to_book, actual_size]
@@ -58,16 +55,20 @@ let:
     value:
       node: "{{ node.metadata.name }}"
       rank: ["{{ crowding }}", "{{ sharers }}", "{{ (name ~ node.metadata.name) | sha256 }}"]
+  fits:
+    args: [disk, taken]
+    value: has_room(disk, taken + object.spec.size | toint, object.status.actualSize or 0)
   best_disk_on:
     args: [node_name]
     let:
       suitable:
         each: disks_of(node_name)
+        # The reported total goes first, so that a volume that fits nowhere does not count every replica there is.
         if: >-
           item.spec.allowScheduling and not item.spec.evictionRequested and is_true(item.status.conditions, 'Schedulable')
           and (item.spec.diskType or 'filesystem') == ('block' if object.spec.backendStoreDriver == 'v2' else 'filesystem')
           and not object.spec.diskSelector | difference(item.spec.tags)
-          and has_room(item, total(booked(item)) + object.spec.size | toint, object.status.actualSize or 0)
+          and fits(item, item.status.storageScheduled or 0) and fits(item, booked(item) | values | sum)
         value: {disk: "{{ item }}", spare: "{{ item.status.storageAvailable - (item.spec.storageReserved or 0) }}"}
     value: (suitable | sort(attribute='spare') | last).disk
   disk:

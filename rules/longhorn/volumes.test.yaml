@@ -139,6 +139,21 @@ steps:
   - count: {kind: Replica, labels: longhornvolume=late, matching: {spec: {diskID: a-ssd}}, is: 1}
   - use: silent-after-restart
 ---
+scenario: a disk's reported total may lag, and the disk is still neither overbooked nor left unused
+covers: [L3, L5, fault-3]
+steps:
+  - mode: {longhorn-disk-usage: audit}
+  - give: {use: volume, with: {name: first, size: 60Gi}}
+  - give: {use: volume, with: {name: second, size: 60Gi}}
+  - expect: {Node.longhorn.io/a: {status: {diskStatus: {disk: {storageScheduled: 0}}}}}
+  - count: {kind: Replica, labels: longhornvolume=second, matching: {spec: {nodeID: null}}, is: 3}
+  - mode: {longhorn-disk-usage: enforce}
+  - mode: {longhorn-disk-usage: audit}
+  - delete: Volume.longhorn.io/first
+  - mode: {longhorn-disk-usage: enforce}
+  - count: {kind: Replica, labels: longhornvolume=second, matching: {spec: {nodeID: null}}, is: 0}
+  - expect: {Node.longhorn.io/a: {status: {diskStatus: {disk: {storageScheduled: "{{ '60Gi' | quantity }}"}}}}}
+---
 scenario: an eviction attaches the volume, moves its replica and lets it go again
 covers: [L1, L3, L25, fault-1]
 steps:
