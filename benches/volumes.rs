@@ -1,13 +1,13 @@
-//! 2,000 Longhorn volumes created at once on 20 nodes: 6,000 replicas to make and place. There is no peer to compare.
+//! Longhorn volumes of three replicas, created at once on 20 nodes: 200 against 2,000. There is no peer to compare.
 
-use std::{collections::BTreeMap, path::Path, thread, time::Duration};
+use std::{collections::BTreeMap, ops::Range, path::Path, thread, time::Duration};
 
 use kuberule::load;
 use serde_json::{Value, json};
 
 use crate::{
     measure::{Scale, Usage, send_all, start_bundle, timed},
-    support::{ControlPlane, Options, eventually},
+    support::{ControlPlane, Namespace, Options, eventually},
 };
 
 const NODES: usize = 20;
@@ -18,8 +18,9 @@ fn longhorn(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "longhorn.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-pub fn run(scale: Scale) {
-    let (plane, count) = (ControlPlane::start(Options::default()), scale.of(2000));
+/// Each figure, with the ratio that ten times the volumes should give.
+fn measure(count: usize) -> [(&'static str, f64); 6] {
+    let plane = ControlPlane::start(Options::default());
     let (root, ns) = (Path::new(env!("CARGO_MANIFEST_DIR")), plane.within("longhorn-system"));
     ns.create("{kind: Namespace, metadata: {name: $NS}}");
     load::objects(root.join("deploy/crds/longhorn.yaml")).unwrap().iter().for_each(|crd| drop(ns.create(crd)));
@@ -45,8 +46,8 @@ pub fn run(scale: Scale) {
 
     let volume = |at| longhorn("Volume", &format!("volume-{at}"), json!({"size": VOLUME_SIZE.to_string()}));
     let path = ns.path("Volume.longhorn.io", "");
-    let (done, seconds) = timed(|| {
-        send_all(&plane, (0..count).map(|at| ("POST", path.clone(), volume(at))));
+    let create = |volumes: Range<usize>| {
+        send_all(&plane, volumes.map(|at| ("POST", path.clone(), volume(at))));
         // Listing them costs the server too, so it waits for the engine to fall quiet first.
         loop {
             let usage = Usage::once_quiet(&process);
@@ -55,21 +56,43 @@ pub fn run(scale: Scale) {
             }
             thread::sleep(Duration::from_secs(1));
         }
-    });
+    };
+    let (done, seconds) = timed(|| create(0..count));
+    let after_one_more = create(count..count + 1);
+    check(&ns, count as u64 + 1);
+    drop(process);
+    let restarted = Usage::once_quiet(&start());
+    [
+        ("until all are placed, s (10)", seconds),
+        ("CPU for that, s (10)", done.cpu_seconds - idle.cpu_seconds),
+        ("peak memory, MiB (10)", done.peak_mib),
+        ("CPU for one more volume, ms (1)", (after_one_more.cpu_seconds - done.cpu_seconds) * 1e3),
+        ("CPU to start again, s (10)", restarted.cpu_seconds),
+        ("memory after that, MiB (10)", restarted.resident_mib),
+    ]
+}
 
+/// Every replica is placed, no disk is overbooked, and the reported totals are exact.
+fn check(ns: &Namespace, volumes: u64) {
     let mut booked = BTreeMap::<String, u64>::new();
     for replica in ns.list("Replica", "") {
         *booked.entry(replica["spec"]["diskID"].as_str().expect("it is placed").into()).or_default() += VOLUME_SIZE;
     }
-    assert_eq!(booked.values().sum::<u64>(), 3 * count as u64 * VOLUME_SIZE);
+    assert_eq!(booked.values().sum::<u64>(), 3 * volumes * VOLUME_SIZE);
     assert!(booked.values().all(|bytes| *bytes <= DISK_SIZE));
-    drop(process);
-    let restarted = Usage::once_quiet(&start());
+    for node in ns.list("Node.longhorn.io", "") {
+        let disk = &node["status"]["diskStatus"]["disk"];
+        assert_eq!(disk["storageScheduled"], booked.remove(disk["diskUUID"].as_str().unwrap()).unwrap_or_default());
+    }
+    // Each volume, its engine and its three replicas.
+    assert_eq!(ns.list("EngineImage", "")[0]["status"]["refCount"], 5 * volumes);
+}
 
-    println!("\n| {count} volumes of three replicas on {NODES} nodes | kuberule |\n|---|--:|");
-    println!("| until all are placed, s | {seconds:.1} |");
-    println!("| CPU for that, s | {:.1} |", done.cpu_seconds - idle.cpu_seconds);
-    println!("| peak memory, MiB | {:.0} |", done.peak_mib);
-    println!("| CPU to start again, s | {:.1} |", restarted.cpu_seconds);
-    println!("| memory after that, MiB | {:.0} |", restarted.resident_mib);
+pub fn run(scale: Scale) {
+    let counts = [1, 10].map(|factor| scale.of(200) * factor);
+    let ([few, many], [small, large]) = (counts, counts.map(measure));
+    println!("\n| Three replicas each, on {NODES} nodes | {few} volumes | {many} volumes | ratio |\n|---|--:|--:|--:|");
+    for ((what, small), (_, large)) in small.into_iter().zip(large) {
+        println!("| {what} | {small:.1} | {large:.1} | {:.1} |", large / small);
+    }
 }
