@@ -3,6 +3,7 @@
 mod bundle;
 mod files;
 mod set;
+mod strays;
 mod templates;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,9 +16,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::bundle::{Bundle, bundle};
-use self::files::FileType;
-pub use self::files::{MAX_OBJECT_FILE_BYTES, MAX_RULE_FILE_BYTES};
-pub use self::templates::TemplateFiles;
+pub(crate) use self::files::unreadable;
+use self::files::{FileType, MAX_OBJECT_FILE_BYTES, MAX_RULE_FILE_BYTES};
+pub use self::strays::{Stray, strays};
+pub use self::templates::{SEPARATOR, TemplateFiles};
 pub use self::values::{overlay, overrides};
 pub(crate) use self::walk::{Scope, scopes};
 use crate::diagnostic::{Diagnostic, Source};
@@ -34,12 +36,13 @@ pub fn objects(path: impl AsRef<Path>) -> Result<Vec<Value>, Diagnostic> {
 
 /// The text of the files that [`objects`] reads.
 pub fn object_files(path: &Path) -> Result<Vec<Arc<Source>>, Diagnostic> {
+    let checked = |source: Arc<Source>| files::refuse_json_comments(&source).map(|()| source);
     if path == Path::new("-") {
-        return Ok(vec![files::read_stdin(MAX_OBJECT_FILE_BYTES)?]);
+        return Ok(vec![checked(files::read_stdin(MAX_OBJECT_FILE_BYTES)?)?]);
     }
     walk::snapshot(path, |walker| {
         let files = walker.files_at(path, |kind| matches!(kind, FileType::Yaml | FileType::Json))?;
-        files.into_iter().map(|file| file.read(MAX_OBJECT_FILE_BYTES)).collect()
+        files.into_iter().map(|file| checked(file.read(MAX_OBJECT_FILE_BYTES)?)).collect()
     })
 }
 

@@ -60,10 +60,10 @@ impl Directory {
 /// The scenarios in a test file, in those under a directory, or in those beside a rule file.
 pub fn read(path: &Path) -> Result<Vec<Scenario>, Vec<Diagnostic>> {
     let parent = |file: &Path| file.parent().map(Path::to_owned).unwrap_or_default();
-    path.metadata().map_err(|error| vec![Diagnostic::general(format!("cannot read {}: {error}", path.display()))])?;
-    let mut wanted = load::test_files(path).map_err(|error| vec![error])?;
+    path.metadata().map_err(|error| load::unreadable(&path.display(), &error))?;
+    let mut wanted = load::test_files(path)?;
     if wanted.is_empty() && path.is_file() {
-        wanted = siblings(&parent(path)).map_err(|error| vec![error])?;
+        wanted = siblings(&parent(path))?;
     }
     let mut by_directory = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
     wanted.into_iter().for_each(|file| by_directory.entry(parent(&file)).or_default().push(file));
