@@ -27,17 +27,22 @@ use crate::yaml;
 
 /// The objects in a file, in the YAML and JSON files under a directory, or on standard input for `-`.
 pub fn objects(path: impl AsRef<Path>) -> Result<Vec<Value>, Diagnostic> {
-    let path = path.as_ref();
-    let read = |source: Arc<Source>| files::refuse_json_comments(&source).and_then(|()| yaml::read_objects(&source));
+    let mut objects = Vec::new();
+    for source in object_files(path.as_ref())? {
+        objects.extend(yaml::read_objects(&source)?);
+    }
+    Ok(objects)
+}
+
+/// The text of the files that [`objects`] reads.
+pub fn object_files(path: &Path) -> Result<Vec<Arc<Source>>, Diagnostic> {
+    let checked = |source| files::refuse_json_comments(&source).map(|()| source);
     if path == Path::new("-") {
-        return read(files::read_stdin(MAX_OBJECT_FILE_BYTES)?);
+        return Ok(vec![files::read_stdin(MAX_OBJECT_FILE_BYTES).and_then(checked)?]);
     }
     walk::snapshot(path, |walker| {
-        let mut objects = Vec::new();
-        for file in walker.files_at(path, |kind| matches!(kind, FileType::Yaml | FileType::Json))? {
-            objects.extend(read(file.read(MAX_OBJECT_FILE_BYTES)?)?);
-        }
-        Ok(objects)
+        let files = walker.files_at(path, |kind| matches!(kind, FileType::Yaml | FileType::Json))?;
+        files.into_iter().map(|file| file.read(MAX_OBJECT_FILE_BYTES).and_then(checked)).collect()
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::build::{self, Dialect};
 use super::{Node, type_name};
@@ -50,7 +50,7 @@ fn flatten(document: Value, objects: &mut Vec<Value>) -> Result<(), Fault> {
     let is_list = object.get("items").is_some_and(|items| items.is_array() || items.is_null());
     let (kind, api_version) = (text("kind")?, text("apiVersion")?);
     let Some(item_kind) = kind.strip_suffix("List").filter(|item_kind| is_list || item_kind.is_empty()) else {
-        check_names(&object)?;
+        object.get("metadata").map_or(Ok(()), check_names)?;
         objects.push(Value::Object(object));
         return Ok(());
     };
@@ -75,8 +75,7 @@ fn flatten(document: Value, objects: &mut Vec<Value>) -> Result<(), Fault> {
 }
 
 /// No server takes these characters, and the engine joins a namespace to a name with them.
-fn check_names(object: &Map<String, Value>) -> Result<(), Fault> {
-    let metadata = object.get("metadata").unwrap_or(&Value::Null);
+fn check_names(metadata: &Value) -> Result<(), Fault> {
     let is_bad = |key: &&str| metadata[key].as_str().is_some_and(|name| name.contains(['\0', '/']));
     match ["name", "generateName", "namespace"].into_iter().find(is_bad) {
         Some(key) => Err(Fault::new(format!("`metadata.{key}` cannot hold a `/` or a NUL character"))),
