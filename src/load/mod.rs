@@ -36,13 +36,13 @@ pub fn objects(path: impl AsRef<Path>) -> Result<Vec<Value>, Diagnostic> {
 
 /// The text of the files that [`objects`] reads.
 pub fn object_files(path: &Path) -> Result<Vec<Arc<Source>>, Diagnostic> {
-    let checked = |source: Arc<Source>| files::refuse_json_comments(&source).map(|()| source);
+    let checked = |source| files::refuse_json_comments(&source).map(|()| source);
     if path == Path::new("-") {
-        return Ok(vec![checked(files::read_stdin(MAX_OBJECT_FILE_BYTES)?)?]);
+        return Ok(vec![files::read_stdin(MAX_OBJECT_FILE_BYTES).and_then(checked)?]);
     }
     walk::snapshot(path, |walker| {
         let files = walker.files_at(path, |kind| matches!(kind, FileType::Yaml | FileType::Json))?;
-        files.into_iter().map(|file| checked(file.read(MAX_OBJECT_FILE_BYTES)?)).collect()
+        files.into_iter().map(|file| file.read(MAX_OBJECT_FILE_BYTES).and_then(checked)).collect()
     })
 }
 
