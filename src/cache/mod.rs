@@ -26,12 +26,20 @@ pub struct WatchId {
     serial: u32,
 }
 
+/// How many objects a rule holds, counting one for each holder.
+#[derive(Clone, Copy, Default)]
+pub struct Held {
+    pub all: usize,
+    /// Those that it has applied or patched, rather than only given a finalizer.
+    pub layered: usize,
+}
+
 /// One table for each kind and account. An account sees only what was read with its own rights.
 #[derive(Default)]
 pub struct Cache {
     pub tables: BTreeMap<TableId, Table>,
     holdings: BTreeSet<(Holder, TableId, Name)>,
-    held_by_rule: HashMap<Arc<str>, usize>,
+    held_by_rule: HashMap<Arc<str>, Held>,
     serial: u32,
 }
 
@@ -63,23 +71,27 @@ impl Cache {
 
     /// Keeps the holdings in step with a change to a table.
     pub fn note(&mut self, table: TableId, change: &Change) {
-        let [before, after] = [&change.before, &change.after].map(|it| it.as_ref().map_or(&[][..], |it| &it.holders));
+        let [before, after] = [&change.before, &change.after]
+            .map(|object| object.as_ref().map_or((&[][..], 0), |object| (&object.holders, object.layers)));
         if before == after {
             return;
         }
-        for holder in before {
+        for (at, holder) in before.0.iter().enumerate() {
             if self.holdings.remove(&(holder.clone(), table, change.name().clone()))
-                && let Entry::Occupied(mut count) = self.held_by_rule.entry(holder.rule.clone())
+                && let Entry::Occupied(mut held) = self.held_by_rule.entry(holder.rule.clone())
             {
-                *count.get_mut() -= 1;
-                if *count.get() == 0 {
-                    count.remove();
+                held.get_mut().all -= 1;
+                held.get_mut().layered -= usize::from(at < before.1);
+                if held.get().all == 0 {
+                    held.remove();
                 }
             }
         }
-        for holder in after {
+        for (at, holder) in after.0.iter().enumerate() {
             if self.holdings.insert((holder.clone(), table, change.name().clone())) {
-                *self.held_by_rule.entry(holder.rule.clone()).or_default() += 1;
+                let held = self.held_by_rule.entry(holder.rule.clone()).or_default();
+                held.all += 1;
+                held.layered += usize::from(at < after.1);
             }
         }
     }
@@ -119,8 +131,11 @@ impl Cache {
             .take_while(move |(holder, ..)| holder.rule == *rule)
     }
 
-    /// How many objects each rule holds, counting one for each holder.
-    pub fn held_by_rule(&self) -> &HashMap<Arc<str>, usize> {
+    pub fn held(&self, rule: &str) -> Held {
+        self.held_by_rule.get(rule).copied().unwrap_or_default()
+    }
+
+    pub fn held_by_rule(&self) -> &HashMap<Arc<str>, Held> {
         &self.held_by_rule
     }
 }

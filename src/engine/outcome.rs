@@ -129,7 +129,7 @@ impl State {
         }
 
         let mut wake_at = retry_in.map(|wait| after(now, wait)).into_iter().chain(outcome.wake_at).min();
-        let held = self.cache.held_by_rule().get(&holder.rule).copied().unwrap_or_default();
+        let held = self.cache.held(&holder.rule);
         if let Some(lane) = self.lanes.get_mut(&holder.rule) {
             lane.counters.count_pass(outcome.took);
             lane.counters.writes += outcome.writes;
@@ -146,7 +146,7 @@ impl State {
                 lane.errors.remove(holder);
                 lane.errors.extend(error.map(|error| (holder.clone(), error)));
             }
-        } else if held > 0 && !self.rules.incomplete && self.gone.insert(holder.rule.clone()) {
+        } else if held.all > 0 && !self.rules.incomplete && self.gone.insert(holder.rule.clone()) {
             let rule = &*holder.rule;
             tracing::warn!(
                 "the rule {rule} is gone, and its work stays; `{{rule: {rule}, mode: retire}}` takes it back"
@@ -159,7 +159,7 @@ impl State {
         } else {
             self.queue.charge(&holder.rule, outcome.objects_read, now);
         }
-        self.decide_on_removals(&holder.rule, held);
+        self.decide_on_removals(&holder.rule, held.layered);
         let is_forgotten =
             outcome.is_settled && !outcome.is_matched && memo.stripped.is_empty() && memo.subscriptions.is_empty();
         if !is_forgotten && !memo.is_blank() {

@@ -90,7 +90,7 @@ impl State {
         let held = self.cache.held_by_rule();
         let left_behind = held.iter().filter(|_| !self.rules.incomplete);
         let mut rules: BTreeMap<_, _> = left_behind
-            .map(|(name, holds)| (name.clone(), RuleStatus { holds: *holds, ..RuleStatus::default() }))
+            .map(|(name, holds)| (name.clone(), RuleStatus { holds: holds.all, ..RuleStatus::default() }))
             .collect();
         for (name, lane) in &self.lanes {
             let count = |test: fn(&Trouble) -> bool| lane.troubles.values().filter(|trouble| test(trouble)).count();
@@ -99,7 +99,7 @@ impl State {
                 bundle: lane.rule.bundle.to_string(),
                 mode: Some(lane.rule.mode),
                 matched: lane.matched.len(),
-                holds: held.get(name).copied().unwrap_or_default(),
+                holds: self.cache.held(name).all,
                 waiting: count(|trouble| matches!(trouble, Trouble::Waiting(_))),
                 failing: count(Trouble::is_error),
                 drifting: count(|trouble| matches!(trouble, Trouble::Drifting(_))),

@@ -138,7 +138,7 @@ impl Turn {
 
     pub fn may_take_back(&self, count: usize, is_broad: bool) -> bool {
         let state = &mut *self.engine.state.lock();
-        let held = state.cache.held_by_rule().get(&self.holder.rule).copied().unwrap_or_default();
+        let held = state.cache.held(&self.holder.rule).layered;
         let is_broad = is_broad || state.queue.is_broad(&self.holder);
         state.lanes.get_mut(&self.holder.rule).is_some_and(|lane| lane.consent.ask(&self.holder, count, held, is_broad))
     }

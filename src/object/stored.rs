@@ -78,6 +78,8 @@ pub struct Stored {
     pub marked: bool,
     /// Everyone with a layer or a finalizer on it.
     pub holders: Box<[Holder]>,
+    /// How many of them, from the first, have a layer.
+    pub layers: usize,
     pub labels: Labels,
     metadata: Box<str>,
     /// All but the metadata and the type. Objects that differ in nothing else can share it.
@@ -135,6 +137,7 @@ impl Stored {
             terminating: !metadata.text("deletionTimestamp").is_empty(),
             name,
             marked,
+            layers: layers().map(|layer| layer.by.len()).sum(),
             holders,
             labels,
             metadata: json.as_str().into(),
@@ -159,7 +162,8 @@ impl Stored {
 
     /// What a record must say to count on this object. It leaves out the UID, so that records survive a restore.
     pub fn binding(id: &ObjectId) -> String {
-        format!("{}/{}/{}", id.group, id.kind, id.name)
+        let (namespace, name) = (id.name.namespace(), id.name.name());
+        [&id.group, "/", &id.kind, "/", namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
     }
 
     pub fn id(&self) -> ObjectId {

@@ -122,3 +122,17 @@ fn a_rule_can_say_that_its_lists_are_its_own() {
     assert!(is_serial(rules));
     assert!(!is_serial(&rules.replace("rule: a,", "rule: a, serial: false,")));
 }
+
+#[test]
+fn finalizers_do_not_make_a_mass_removal_look_small() {
+    let rules = "
+rule: mirror
+watch: {kind: ConfigMap}
+actions: [{if: true, apply: {kind: Secret, metadata: {name: '{{ object.metadata.name }}'}}}]
+onDelete: [{event: gone}]
+";
+    let mut simulation = simulate(rules, (0..12).map(|at| config_map("shop", &format!("c{at}"), json!({}))));
+    simulation.set_rules(compile(&rules.replace("if: true", "if: false")).unwrap());
+    simulation.settle();
+    assert_eq!(simulation.engine.rule_statuses()["mirror"].held_back, 12);
+}
