@@ -104,9 +104,12 @@ impl Run {
         let namespace = self.namespace(&manifest, &kind, output, action)?;
         let name = Name::new(namespace.as_deref().unwrap_or_default(), text(&manifest, "/metadata/name"));
         if ["", ".", ".."].contains(&name.name())
-            || [name.name(), name.namespace()].iter().any(|part| part.contains(['/', '%']))
+            || [name.name(), name.namespace()].iter().any(|part| part.contains(['/', '%', '\0']))
         {
-            return Err(refuse(format!("a {} needs a `metadata.name`, and names cannot hold `/` or `%`", kind.kind)));
+            return Err(refuse(format!(
+                "a {} needs a `metadata.name`, and names cannot hold `/`, `%` or NUL",
+                kind.kind
+            )));
         }
         // Names are printed as they are, since a stored one is public. One like this would only be printed.
         let is_unusual = |part: &str| part.contains(|c| !matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | ':'));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::Packed;
 use crate::{
     engine::{ApiError, Part, Verb},
-    object::{Name, ObjectId, Query, fingerprint, is_secret, text},
+    object::{Name, ObjectId, Query, fingerprint, is_secret, stamp, text},
     schema::Kind,
 };
 
@@ -29,10 +29,6 @@ pub struct Store {
     pub version: u64,
     /// What the watches have yet to deliver.
     pub events: Vec<Event>,
-}
-
-pub fn stamp(time: Timestamp) -> Value {
-    crate::object::stamp(time).into()
 }
 
 fn has_finalizers(object: &Value) -> bool {
@@ -74,7 +70,9 @@ pub(super) fn newborn(kind: &Kind, mut object: Value, version: u64, now: Timesta
     let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &digits[part]).join("-");
     let generation = (kind.has_status || object.get("spec").is_some()).then_some(("generation", 1.into()));
     if let Some(metadata) = object["metadata"].as_object_mut() {
-        for (key, value) in [("uid", uid.into()), ("creationTimestamp", stamp(now))].into_iter().chain(generation) {
+        for (key, value) in
+            [("uid", uid.into()), ("creationTimestamp", stamp(now).into())].into_iter().chain(generation)
+        {
             metadata.entry(key).or_insert(value);
         }
     }
@@ -145,7 +143,7 @@ impl Store {
                 let grace = if is_running { options["gracePeriodSeconds"].as_i64().unwrap_or(usual) } else { 0 };
                 if object["metadata"]["deletionGracePeriodSeconds"].as_i64().is_none_or(|earlier| grace < earlier) {
                     object["metadata"]["deletionTimestamp"] =
-                        stamp(now.checked_add(jiff::SignedDuration::from_secs(grace)).unwrap_or(now));
+                        stamp(now.checked_add(jiff::SignedDuration::from_secs(grace)).unwrap_or(now)).into();
                     object["metadata"]["deletionGracePeriodSeconds"] = grace.into();
                 }
             }

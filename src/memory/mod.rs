@@ -14,7 +14,7 @@ use std::{
 
 use admission::{Cause, Door};
 use bytes::Bytes;
-pub use cluster::{Event, Store, stamp};
+pub use cluster::{Event, Store};
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 pub use kinds::{assume_absent_kinds, assume_kind, learn_kinds};

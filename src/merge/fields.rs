@@ -52,6 +52,16 @@ impl Fields {
         }
     }
 
+    /// For each step that any of `sets` has, those that have it, narrowed to it.
+    pub(super) fn by_step<'a, T: Copy>(sets: &[(T, &'a Self)]) -> BTreeMap<&'a str, Vec<(T, &'a Self)>> {
+        let mut by_step = BTreeMap::<_, Vec<_>>::new();
+        for (tag, set) in sets {
+            let Self::Branch(children) = set else { continue };
+            children.iter().for_each(|(step, child)| by_step.entry(step.as_str()).or_default().push((*tag, child)));
+        }
+        by_step
+    }
+
     /// Adds `other`, which wins where one has a leaf and the other a branch.
     pub fn extend(&mut self, other: Self) {
         match (self, other) {
@@ -99,14 +109,14 @@ impl Fields {
         want: &mut Want,
         live: Option<&Value>,
         want_wins: bool,
-        path: &str,
+        path: &dyn Fn() -> String,
     ) -> Vec<String> {
         let (Self::Branch(held), Want::Branch(_, wanted)) = (self, want) else { return Vec::new() };
         let (mut finder, mut lost) = (Finder::default(), Vec::new());
         wanted.retain_mut(|(step, want)| {
             let Some(theirs) = held.get_mut(step) else { return true };
             let (child, is_branch) = (finder.child(live, step), matches!(want, Want::Branch(..)));
-            let path = describe(path, live, step);
+            let path = || describe(&path(), live, step);
             if is_branch && !theirs.is_leaf() {
                 lost.extend(theirs.contest(want, child, want_wins, &path));
                 return true;
@@ -119,7 +129,7 @@ impl Fields {
             if want_wins {
                 held.remove(step);
             } else if !is_met {
-                lost.push(path);
+                lost.push(path());
             }
             want_wins
         });

@@ -123,22 +123,21 @@ impl Layered {
     ) -> (Option<Fields>, Vec<Conflict>) {
         want.keep_stamps(&self.object);
         self.record.trace.accept_echoes(want, Some(&self.object));
-        let asked = Fields::of(want);
         let layers = match tier {
             Tier::Applied => &mut self.record.applied,
             Tier::Patched => &mut self.record.patched,
         };
         let old = layers.remove(holder);
-        let mut conflicts = Vec::new();
+        let (asked, mut conflicts) = ((!layers.is_empty()).then(|| Fields::of(want)), Vec::new());
         for (other, fields) in layers.iter_mut() {
-            let lost = fields.contest(want, Some(&self.object), holder < other, "");
+            let lost = fields.contest(want, Some(&self.object), holder < other, &String::new);
             conflicts.extend(lost.into_iter().map(|path| Conflict { path, winner: other.clone() }));
         }
         let mut fields = old.clone().unwrap_or(Fields::Leaf(0));
         keep.inspect(|keep| fields.retain(keep));
         // What it lost it must not go on claiming, or the winner's leaving would undo nothing.
         let won = Fields::of(want);
-        fields.remove_lost(&asked, &won);
+        asked.inspect(|asked| fields.remove_lost(asked, &won));
         fields.extend(won);
         layers.insert(holder.clone(), fields);
         (old, conflicts)

@@ -106,9 +106,9 @@ fn put_entry(parent: Option<&mut Value>, map: &str, key: &str, text: String) {
 impl Record {
     /// Removes the instance's marks from an object. A record that was copied from elsewhere, or garbled, reads as empty.
     pub fn take(object: &mut Value, instance: &Instance) -> Result<Self, UnreadableRecord> {
-        let id = ObjectId::of(object);
+        let annotation = instance.annotation(object["kind"].as_str().unwrap_or_default());
         take_entry(object.get_mut("metadata"), "labels", instance.label());
-        let text = take_entry(object.get_mut("metadata"), "annotations", &instance.annotation(&id.kind));
+        let text = take_entry(object.get_mut("metadata"), "annotations", &annotation);
         let stash = stash_key(object, instance).and_then(|key| take_entry(Some(object), "data", &key));
         let Some(text) = text.as_ref().and_then(Value::as_str) else { return Ok(Self::default()) };
 
@@ -118,7 +118,7 @@ impl Record {
             on: String,
         }
         let header: Header = serde_json::from_str(text).unwrap_or_default();
-        if header.on != Stored::binding(&id) {
+        if header.on != Stored::binding(&ObjectId::of(object)) {
             return Ok(Self::default());
         }
         if header.v > FORMAT {
@@ -143,7 +143,7 @@ impl Record {
         if is_empty {
             return;
         }
-        self.trace.tidy(&self.applied.values().chain(self.patched.values()).collect::<Vec<_>>());
+        self.trace.tidy(&self.applied.iter().chain(&self.patched).collect::<Vec<_>>());
         (self.v, self.on) = (FORMAT, Stored::binding(&id));
         self.owners = self.trace.any(&|change| *change == Change::Struct);
         let displaces = |trace: &Trace| trace.any(&|change| matches!(change, Change::Replaced { was: Some(_), .. }));

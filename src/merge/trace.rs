@@ -60,7 +60,7 @@ fn hash(value: Option<&Value>) -> String {
 
 impl Trace {
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        self.change.is_none() && self.echo.is_none() && self.children.is_empty()
     }
 
     pub fn any(&self, test: &impl Fn(&Change) -> bool) -> bool {
@@ -122,11 +122,13 @@ impl Trace {
 
     /// Undoes every change below `container` that no keeper holds. Returns whether a displaced value came back.
     pub fn restore(&mut self, container: &mut Value, keepers: &Keepers, owners: &Owners) -> bool {
-        let mut children = Children::of(container);
+        if self.children.is_empty() {
+            return false;
+        }
+        let (mut children, mut keepers) = (Children::of(container), Fields::by_step(keepers));
         let mut restored = false;
         for (step, trace) in &mut self.children {
-            let keepers: Vec<_> =
-                keepers.iter().filter_map(|(holder, fields)| Some((*holder, fields.get(step)?))).collect();
+            let keepers = keepers.remove(step.as_str()).unwrap_or_default();
             let (mut child, at) = children.take(step);
             let emptied = (child.is_none() && !children.is_list()).then(|| trace.emptied()).flatten();
             child = child.or_else(|| emptied.clone());
@@ -171,9 +173,13 @@ impl Trace {
     }
 
     /// Drops the notes on fields that nobody holds.
-    pub fn tidy(&mut self, held: &[&Fields]) {
+    pub fn tidy(&mut self, held: &Keepers) {
+        if self.children.is_empty() {
+            return;
+        }
+        let mut held = Fields::by_step(held);
         self.children.retain(|step, trace| {
-            let held: Vec<&Fields> = held.iter().filter_map(|fields| fields.get(step)).collect();
+            let held = held.remove(step.as_str()).unwrap_or_default();
             trace.echo.take_if(|_| held.is_empty());
             trace.tidy(&held);
             !trace.is_empty()

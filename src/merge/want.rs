@@ -64,7 +64,11 @@ impl Want {
 
     fn leaf(fragment: &Value, later: &Value) -> Self {
         let value = plain(fragment);
-        if fragment == later { Self::Set(value) } else { Self::Stamp { stable: common(&value, &plain(later)), value } }
+        if std::ptr::eq(fragment, later) || fragment == later {
+            Self::Set(value)
+        } else {
+            Self::Stamp { stable: common(&value, &plain(later)), value }
+        }
     }
 
     /// None if the list is replaced whole.
@@ -87,8 +91,13 @@ impl Want {
                 None => (member_step(&common(&plain(entry), &plain(later))), Self::Member(plain(entry))),
             }
         };
+        let children = Self::Branch(Shape::List, entries.iter().enumerate().map(child).collect());
+        if entries.len() < 2 {
+            return Some(children);
+        }
+        // Entries with the same key become one.
         let mut list = Self::Branch(Shape::List, Vec::new());
-        list.overlay(Self::Branch(Shape::List, entries.iter().enumerate().map(child).collect()));
+        list.overlay(children);
         Some(list)
     }
 

@@ -42,7 +42,7 @@ impl Instance {
     /// The annotation that holds an object's record. It names the kind because the Deployment controller copies
     /// annotations to ReplicaSets, where a shared key would overwrite theirs.
     pub fn annotation(&self, kind: &str) -> String {
-        format!("{}{kind}", self.prefix)
+        [&self.prefix, kind].concat()
     }
 
     pub fn finalizer(&self, rule: &str) -> String {

@@ -13,6 +13,11 @@ use super::{Name, Projection, Version};
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+/// A string, or `""` for any other value.
+fn text(raw: &RawValue) -> Cow<'_, str> {
+    serde_json::from_str::<Text>(raw.get()).map(|text| text.0).unwrap_or_default()
+}
+
 /// The entries of a JSON map, with their values still unparsed.
 #[derive(Default)]
 pub struct Sections<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
@@ -84,22 +89,25 @@ impl Outline<'_> {
 impl<'a> Sections<'a> {
     /// The value of `key`, if it is there and has the wanted type.
     pub fn get<T: Deserialize<'a>>(&self, key: &str) -> Option<T> {
-        self.0.iter().find(|(name, _)| name == key).and_then(|(_, raw)| serde_json::from_str(raw.get()).ok())
+        serde_json::from_str(self.raw(key)?.get()).ok()
+    }
+
+    fn raw(&self, key: &str) -> Option<&'a RawValue> {
+        self.0.iter().find(|(name, _)| name == key).map(|(_, raw)| *raw)
     }
 
     /// The string under `key`, or `""`.
     pub fn text(&self, key: &str) -> Cow<'a, str> {
-        self.get::<Text>(key).map(|text| text.0).unwrap_or_default()
+        self.raw(key).map(text).unwrap_or_default()
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
-        self.0.iter().any(|(name, _)| name == key)
+        self.raw(key).is_some()
     }
 
     /// Each key, with its value if that is a string.
     pub(super) fn texts(&self) -> impl Iterator<Item = (&str, Cow<'a, str>)> {
-        let text = |raw: &'a RawValue| serde_json::from_str::<Text>(raw.get()).map(|text| text.0).unwrap_or_default();
-        self.0.iter().map(move |(key, raw)| (&**key, text(raw)))
+        self.0.iter().map(|(key, raw)| (&**key, text(raw)))
     }
 
     fn to_value(&self) -> Value {

@@ -163,7 +163,7 @@ impl Stored {
     /// What a record must say to count on this object. It leaves out the UID, so that records survive a restore.
     pub fn binding(id: &ObjectId) -> String {
         let (namespace, name) = (id.name.namespace(), id.name.name());
-        [&id.group, "/", &id.kind, "/", namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
+        [&*id.group, "/", &id.kind, "/", namespace, if namespace.is_empty() { "" } else { "/" }, name].concat()
     }
 
     pub fn id(&self) -> ObjectId {

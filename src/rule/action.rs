@@ -12,7 +12,7 @@ use crate::{
     diagnostic::{Diagnostic, Site},
     endpoint::CallTemplate,
     object::Projection,
-    template::{Expression, File, Read, Tree},
+    template::{Expression, File, Read, Tree, is_template},
     units::json::one_or_many,
     yaml::Node,
 };
@@ -79,10 +79,6 @@ fn names_file(node: &Node) -> bool {
     node.value().as_str().is_some_and(|name| !is_template(name))
 }
 
-pub(super) fn is_template(text: &str) -> bool {
-    text.contains("{{") || text.contains("{%")
-}
-
 impl Body {
     pub(super) fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         match node.value() {
@@ -101,30 +97,40 @@ impl Body {
         }
     }
 
-    /// The parts of a target that merging this must see whole: each top-level section, and each map in `metadata`.
-    pub fn sections(&self) -> Projection {
-        let Self::Inline(_, node) = self else { return Projection::Whole };
-        let mut paths: Vec<Vec<&str>> = Vec::new();
-        match node.value() {
-            Value::Object(sections) => {
-                paths.extend(sections.iter().flat_map(|(key, section)| match section.as_object() {
-                    Some(maps) if key == "metadata" => maps.keys().map(|map| vec![key.as_str(), map]).collect(),
-                    // It is written as `data`.
-                    _ if key == "stringData" => vec![vec![key.as_str()], vec!["data"]],
-                    _ => vec![vec![key.as_str()]],
-                }))
+    /// The parts of a target that merging this must see whole.
+    pub fn reach(&self) -> Projection {
+        fn add<'a>(reach: &mut Projection, path: &mut Vec<&'a str>, fragment: &'a Value) {
+            let is_plain = |key: &String| !is_template(key) && key != "$patch";
+            // The engine's marks come and go in the maps of `metadata`.
+            let is_marked = matches!(path[..], ["metadata", _]);
+            match fragment.as_object().filter(|fields| !is_marked && !fields.is_empty() && fields.keys().all(is_plain))
+            {
+                Some(fields) => fields.iter().for_each(|(key, field)| {
+                    path.push(key);
+                    add(reach, path, field);
+                    path.pop();
+                }),
+                None => reach.add(path),
             }
-            Value::Array(operations) => paths.extend(operations.iter().flat_map(|operation| {
-                let pointers = [Some(&operation["path"]), operation.get("from")].into_iter().flatten();
-                pointers.map(|pointer| pointer.as_str().unwrap_or_default().split('/').skip(1).take(1).collect())
-            })),
-            _ => return Projection::Whole,
         }
-        let mut sections = Projection::default();
-        for path in paths {
-            sections.add(&path.into_iter().take_while(|key| !is_template(key) && *key != "$patch").collect::<Vec<_>>());
+        let Self::Inline(_, node) = self else { return Projection::Whole };
+        let mut reach = Projection::default();
+        match node.value() {
+            Value::Array(operations) => {
+                let pointers =
+                    operations.iter().flat_map(|operation| [Some(&operation["path"]), operation.get("from")]);
+                for pointer in pointers.flatten() {
+                    let section = pointer.as_str().and_then(|pointer| pointer.split('/').nth(1));
+                    reach.add(section.filter(|section| !is_template(section)).as_slice());
+                }
+            }
+            fragment => {
+                add(&mut reach, &mut Vec::new(), fragment);
+                // It is written as `data`.
+                fragment.get("stringData").inspect(|_| reach.add(&["data"]));
+            }
         }
-        sections
+        reach
     }
 
     /// Whether it may write under `status`.

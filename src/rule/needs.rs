@@ -113,8 +113,8 @@ impl Needs<'_> {
                 }
                 return;
             }
-            Effect::Patch(body) => vec![Access::Patch, Access::Read(body.sections())],
-            Effect::Edit(body) => vec![Access::Edit, Access::Read(body.sections())],
+            Effect::Patch(body) => vec![Access::Patch, Access::Read(body.reach())],
+            Effect::Edit(body) => vec![Access::Edit, Access::Read(body.reach())],
             Effect::Scale(_) => vec![Access::Scale, Access::Read(replicas)],
             Effect::Delete { .. } => vec![Access::Delete],
             Effect::Event(_) => vec![Access::Event],

@@ -4,8 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Body, Compiler, Part, action::is_template, scalar_text, syntax::ActionSpec};
-use crate::{diagnostic::Diagnostic, object::KindRef, schema::Kind, template::Read, yaml::Node};
+use super::{Body, Compiler, Part, scalar_text, syntax::ActionSpec};
+use crate::{
+    diagnostic::Diagnostic,
+    object::KindRef,
+    schema::Kind,
+    template::{Read, is_template},
+    yaml::Node,
+};
 
 /// Keys by which deployment tools know their own objects, and would claim a copy.
 const TRACKING_KEYS: [&str; 12] = [

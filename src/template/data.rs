@@ -66,6 +66,7 @@ impl Budget {
                 }
                 Ok(Json::Object(map))
             }
+            ValueKind::String => Ok(value.as_str().into()),
             _ if is_omit(value) => Err(Problem::NothingToOmit),
             _ => filters::to_json(value).map_err(|error| Problem::from(&error)),
         }

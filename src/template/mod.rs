@@ -31,7 +31,7 @@ pub use failure::Problem;
 pub use file::File;
 pub use kinds::FileKind;
 pub use reads::Read;
-pub use tree::Tree;
+pub use tree::{Tree, is_template};
 
 /// What one expression, string or file may use.
 mod limit {

@@ -172,7 +172,7 @@ impl Builder {
 }
 
 /// A lone `{#` does not make a template, since shell scripts have `${#list[@]}`.
-fn is_template(text: &str) -> bool {
+pub fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 

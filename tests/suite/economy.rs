@@ -66,7 +66,10 @@ const PLACES: [(&str, &str); 9] = [
     ("first", "lookup: {all: {kind: Pod}}\nlet: {first: 'all[0]', seen: \"READ\"}"),
 ];
 
-const ACTIONS: [&str; 5] = [
+const ACTIONS: [&str; 8] = [
+    "{patch: {spec: {securityContext: {runAsUser: null}}}}",
+    "{patch: {spec: {securityContext: {$patch: replace, fsGroup: 1}}}}",
+    "{edit: {spec: {securityContext: {fsGroup: 1}}, status: {phase: null}}}",
     "{patch: {metadata: {annotations: {added: x}}}}",
     "{patch: {spec: {containers: [{name: added, image: x}], securityContext: {fsGroup: 1}}}}",
     "{edit: {metadata: {annotations: {note: null}}, status: {reason: x}}}",

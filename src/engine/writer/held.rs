@@ -51,7 +51,8 @@ impl Writer<'_> {
         let id = ObjectId::new(kind, name);
         let known = self.notes.lock().latest.get(&id).cloned();
         let cached = known.map_or_else(|| self.turn.output(kind, name, false), Ok)?;
-        let fetch = || async { self.fetch(kind, name).await.map_err(|error| self.failure("get", &id, &error)) };
+        let fetch =
+            || async { Box::pin(self.fetch(kind, name)).await.map_err(|error| self.failure("get", &id, &error)) };
         // Only an applied object is cached whole.
         let is_whole = |object: &Arc<Stored>| {
             self.open(object, object.value()).is_ok_and(|opened| !opened.record.applied.is_empty())
@@ -81,7 +82,7 @@ impl Writer<'_> {
         layered.record.keep = !prune;
         match self.hold(&object, &before, layered, Tier::Applied, share).await {
             Err(Stop::Retry { error, .. }) if recreate && is_immutable(error.message()) => {
-                self.delete(&object, None).await.and(Err(Stop::Again))
+                Box::pin(self.delete(&object, None)).await.and(Err(Stop::Again))
             }
             Ok(after) if Arc::ptr_eq(&after, &object) => Ok(None),
             after => Ok(Some((Some(object), Some(after?)))),
@@ -132,13 +133,13 @@ impl Writer<'_> {
         tier: Tier,
         share: &Share,
     ) -> Result<Arc<Stored>, Stop> {
-        let conflicts =
-            layered.hold(tier, &self.turn.holder, share.want.clone(), share.keep.as_deref(), &object.kind.schema);
+        let keep = layered.layers(tier).contains_key(&self.turn.holder).then(|| share.keep()).flatten();
+        let conflicts = layered.hold(tier, &self.turn.holder, share.want.clone(), keep.as_deref(), &object.kind.schema);
         let (restored, sent) = (layered.restored, layered.close(self.instance));
         let mut written = self.update(object, before, &sent, false).await?;
         if !Arc::ptr_eq(&written, object) {
             written = self.compare(written, tier, &share.want, &sent).await?;
-            written = if restored { self.disown(written).await? } else { written };
+            written = if restored { Box::pin(self.disown(written)).await? } else { written };
         }
         match conflicts.first() {
             Some(conflict) => Err(Diagnostic::general(format!("{}: {conflict}", object.id())).into()),
@@ -160,7 +161,7 @@ impl Writer<'_> {
         }
         let mut layered = self.open(&written, got.clone())?;
         layered.note_echoes(want, sent);
-        self.update(&written, &got, &layered.close(self.instance), false).await
+        Box::pin(self.update(&written, &got, &layered.close(self.instance), false)).await
     }
 
     /// Whether the rule's `object` now reads differently. A holder never sees its own patch, but it does see what the
@@ -209,7 +210,7 @@ impl Writer<'_> {
                 continue;
             }
             if !asked.keeps_finalizer {
-                self.set_finalizer(&object, false).await?;
+                Box::pin(self.set_finalizer(&object, false)).await?;
             }
             let Some(object) = self.current(&object) else { continue };
             // Anyone can write a record that names this holder, so an unreadable one must not hold up the rest.
@@ -226,7 +227,7 @@ impl Writer<'_> {
             if needs_consent && !self.turn.may_take_back(unasked.len(), self.pass.memo.is_broad) {
                 return Ok(());
             }
-            let pending: Vec<_> = unasked.iter().map(|(object, tiers)| self.release(object, tiers)).collect();
+            let pending: Vec<_> = unasked.iter().map(|(object, tiers)| Box::pin(self.release(object, tiers))).collect();
             let results: Vec<_> = futures::stream::iter(pending).buffer_unordered(AT_ONCE).collect().await;
             results.into_iter().collect::<Result<(), _>>().map_err(|stop| stop.at(&rule.site))?;
         }

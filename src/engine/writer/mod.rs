@@ -1,4 +1,6 @@
 //! The one writer. A pass evaluates one holder, commits the plan in order, and takes back what it leaves out.
+//!
+//! A future is as large as its largest branch, and is copied whenever it is handed on, so rare branches are boxed.
 
 mod audit;
 mod condition;
@@ -77,14 +79,9 @@ impl Stop {
 
     /// Gives an error the place of the action that met it.
     fn at(self, site: &Site) -> Self {
-        let place = |error: Diagnostic| match (error.site(), error.help_text()) {
-            (Some(_), _) => error,
-            (None, Some(help)) => site.error(error.message()).help(help),
-            (None, None) => site.error(error.message()),
-        };
         match self {
-            Self::Halt(Halt::Failed(error)) => place(error).into(),
-            Self::Retry { error, at_least, at_most } => Self::Retry { error: place(error), at_least, at_most },
+            Self::Halt(Halt::Failed(error)) => error.or_at(site).into(),
+            Self::Retry { error, at_least, at_most } => Self::Retry { error: error.or_at(site), at_least, at_most },
             other => other,
         }
     }
@@ -155,7 +152,7 @@ impl Pass {
         let result = match (&self.rule, subject) {
             (Some(rule), Some(Ok(subject))) => writer.reconcile(rule, subject, &mut plan).await,
             (_, Some(Err(halt))) => Err(halt.into()),
-            _ => writer.leave_work_in_place().await,
+            _ => Box::pin(writer.leave_work_in_place()).await,
         };
         plan.wake_at = plan.wake_at.into_iter().chain(writer.next_audit(&plan)).min();
         let notes = writer.notes.into_inner();
@@ -199,14 +196,16 @@ impl Pass {
 
 impl Writer<'_> {
     async fn reconcile(&self, rule: &Arc<Rule>, subject: Subject, plan: &mut Plan) -> Result<(), Stop> {
-        self.restore_marks().await?;
+        if !self.pass.memo.stripped.is_empty() {
+            Box::pin(self.restore_marks()).await?;
+        }
         let object = match subject {
             Subject::Nothing => None,
             Subject::Found(object) => Some(object),
             Subject::Missing(kind) => {
                 plan.stance = Stance::Unmatched;
                 let is_deleted = match kind {
-                    Some(kind) if !self.turn.holdings().is_empty() => self.is_deleted(rule, &kind).await?,
+                    Some(kind) if !self.turn.holdings().is_empty() => Box::pin(self.is_deleted(rule, &kind)).await?,
                     _ => false,
                 };
                 return self.take_back(rule, &Default::default(), is_deleted).await;
@@ -224,7 +223,7 @@ impl Writer<'_> {
         let result = self.commit(rule, object.as_ref(), plan).await.map_err(|stop| stop.redacted(&plan.secrets));
         match object.zip(rule.condition.as_deref()).filter(|_| rule.mode != Mode::Audit) {
             Some((object, name)) => {
-                let written = self.write_condition(&object, name, plan.stance, &result).await;
+                let written = Box::pin(self.write_condition(&object, name, plan.stance, &result)).await;
                 if matches!(result, Err(Stop::Halt(_))) { written.and(result) } else { result.and(written) }
             }
             None => result,
@@ -243,7 +242,7 @@ impl Writer<'_> {
     async fn commit(&self, rule: &Rule, object: Option<&Arc<Stored>>, plan: &Plan) -> Result<(), Stop> {
         let finalized = object.filter(|_| !rule.on_delete.is_empty());
         match (plan.stance, finalized) {
-            (Stance::Asking, Some(object)) => self.set_finalizer(object, true).await?,
+            (Stance::Asking, Some(object)) => Box::pin(self.set_finalizer(object, true)).await?,
             // It has been through `onDelete` already, or was being deleted before the rule saw it.
             (Stance::Finalizing, Some(object)) if !self.has_finalizer(object) => return Ok(()),
             _ => {}
@@ -253,7 +252,7 @@ impl Writer<'_> {
         match (plan.stance, object) {
             (Stance::Finalizing, Some(object)) if verdict.is_ok() => {
                 self.require_fresh_reads()?;
-                self.set_finalizer(object, false).await
+                Box::pin(self.set_finalizer(object, false)).await
             }
             _ if !plan.is_complete() => verdict,
             _ => {

@@ -25,7 +25,7 @@ pub fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-pub fn preconditions(object: &Stored) -> Value {
+fn preconditions(object: &Stored) -> Value {
     json!({"uid": object.uid, "resourceVersion": object.version.0})
 }
 
@@ -164,7 +164,9 @@ impl Writer<'_> {
         }
         // The server ignores a status that comes with the object.
         match object.get("status").filter(|_| kind.has_status) {
-            Some(status) => self.patch_part(&created, Part::Status, json!({"status": status})).await.map(Some),
+            Some(status) => {
+                Box::pin(self.patch_part(&created, Part::Status, json!({"status": status}))).await.map(Some)
+            }
             None => Ok(Some(created)),
         }
     }
@@ -212,7 +214,8 @@ impl Writer<'_> {
     ) -> Result<Arc<Stored>, Stop> {
         let (kind, name) = (&object.kind, &object.name);
         let change = hash(&patch);
-        json_patch::merge(&mut patch["metadata"], &preconditions(object));
+        patch["metadata"]["uid"] = (*object.uid).into();
+        patch["metadata"]["resourceVersion"] = (*object.version.0).into();
         let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
         let verb = Verb::Patch(part, patch);
         let verb_name = verb.name();
@@ -226,7 +229,7 @@ impl Writer<'_> {
                 self.note_repair(&object.id(), change);
                 self.accept(kind, name, &reply)
             }
-            Err(error) => Err(self.refusal(verb_name, object, error).await),
+            Err(error) => Err(Box::pin(self.refusal(verb_name, object, error)).await),
         }
     }
 

@@ -1,9 +1,6 @@
 //! The order in which a plan's steps are committed, and when the rest of them have gone stale.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use futures::StreamExt;
 
@@ -27,8 +24,16 @@ pub type Written = (Option<Arc<Stored>>, Option<Arc<Stored>>);
 /// One write's share of a holder's layer.
 pub struct Share {
     pub want: Want,
-    /// The whole layer; none if the plan is cut short, so that nothing is taken back.
-    pub keep: Option<Arc<Fields>>,
+    /// The whole layer, if other writes have a share in it too.
+    whole: Option<Arc<Fields>>,
+    is_plan_complete: bool,
+}
+
+impl Share {
+    /// What stays of the holder's earlier layer; none if the plan is cut short, so that nothing is taken back.
+    pub fn keep(&self) -> Option<Arc<Fields>> {
+        self.is_plan_complete.then(|| self.whole.clone().unwrap_or_else(|| Fields::of(&self.want).into()))
+    }
 }
 
 /// A step, or adjacent steps that add to the same layer.
@@ -54,27 +59,21 @@ fn units(plan: &Plan) -> Vec<Unit<'_>> {
                 share.want.overlay(want);
                 *last = step;
             }
-            (layer, _) => units.push(Unit { step, layer: layer.map(|(id, want)| (id, Share { want, keep: None })) }),
+            (layer, _) => {
+                let share = |want| Share { want, whole: None, is_plan_complete: plan.is_complete() };
+                units.push(Unit { step, layer: layer.map(|(id, want)| (id, share(want))) });
+            }
         }
     }
     // Where a later step overrides an earlier one, both write the final value, so that the field does not flap.
-    let mut sharers = HashMap::<LayerId, Vec<&mut Share>>::new();
-    units
-        .iter_mut()
-        .filter_map(|unit| unit.layer.as_mut())
-        .for_each(|(id, share)| sharers.entry(id.clone()).or_default().push(share));
-    for mut shares in sharers.into_values() {
-        let whole = (shares.len() > 1).then(|| {
-            shares.iter().map(|share| share.want.clone()).reduce(|mut whole, want| {
-                whole.overlay(want);
-                whole
-            })
-        });
-        let whole = whole.flatten();
-        let keep = plan.is_complete().then(|| Arc::new(Fields::of(whole.as_ref().unwrap_or(&shares[0].want))));
-        for share in &mut shares {
-            whole.iter().for_each(|whole| share.want = whole.restricted_to(&share.want));
-            share.keep.clone_from(&keep);
+    let mut layers: Vec<_> = units.iter_mut().filter_map(|unit| unit.layer.as_mut()).collect();
+    layers.sort_by(|a, b| a.0.cmp(&b.0));
+    for sharers in layers.chunk_by_mut(|a, b| a.0 == b.0).filter(|sharers| sharers.len() > 1) {
+        let mut whole = sharers[0].1.want.clone();
+        sharers[1..].iter().for_each(|(_, share)| whole.overlay(share.want.clone()));
+        let fields = Arc::new(Fields::of(&whole));
+        for (_, share) in sharers {
+            (share.want, share.whole) = (whole.restricted_to(&share.want), Some(fields.clone()));
         }
     }
     units
@@ -103,10 +102,10 @@ impl Writer<'_> {
             let is_one_way = !first.effect.is_held() && !matches!(first.effect, Effect::Warn(_));
             if is_one_way {
                 self.require_fresh_reads()?;
-                self.confirm_absences(plan, first).await?;
+                Box::pin(self.confirm_absences(plan, first)).await?;
             }
             let at_once = if first.effect.is_held() || matches!(first.effect, Effect::Create(_)) { AT_ONCE } else { 1 };
-            let pending: Vec<_> = batch.iter().map(|unit| self.commit_unit(unit)).collect();
+            let pending: Vec<_> = batch.iter().map(|unit| Box::pin(self.commit_unit(unit))).collect();
             let mut results = futures::stream::iter(pending).buffered(at_once);
             // One refused object does not keep the action's other objects waiting.
             let (mut written, mut stop) = (Vec::new(), None);
@@ -140,7 +139,7 @@ impl Writer<'_> {
             }
             // A holder never sees its own patch.
             (Effect::Patch { target, .. }, Some((_, share))) => self.patch(target, share).await.map(|()| None),
-            _ => self.one_way(unit.step).await,
+            _ => Box::pin(self.one_way(unit.step)).await,
         }
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Linter;
 use crate::{
     object::KindRef,
-    rule::{Action, Body, Effect, Output, Rule, action::is_template},
+    rule::{Action, Body, Effect, Output, Rule},
     schema::{self, Kind, Problem, Segment},
+    template::is_template,
     yaml::Node,
 };
 
