@@ -10,7 +10,7 @@ use super::{Gate, Outcome, Request, Verdict, World};
 use crate::endpoint::Feed;
 use crate::eval::{Effect, Halt, Input, Manifest, Plan, Step, View, evaluate};
 use crate::merge::Style;
-use crate::object::{Instance, KindRef, ObjectId, Query, Stored, is_secret};
+use crate::object::{Garbled, Instance, KindRef, ObjectId, Query, Stored, is_secret};
 use crate::rule::{Mode, Operation, Rule};
 use crate::schema::Kind;
 
@@ -175,7 +175,7 @@ impl<'a, W: World> Run<'a, W> {
 /// What the evaluator needs besides the variable `object`: whose it is, and a Secret's values, to keep them hidden.
 ///
 /// It has no record. Whoever sends the request writes that too, and could hide fields under a forged layer.
-fn identity(kind: &Arc<Kind>, object: &Value, instance: &Instance) -> serde_json::Result<Stored> {
+fn identity(kind: &Arc<Kind>, object: &Value, instance: &Instance) -> Result<Stored, Garbled> {
     let (metadata, data) = (&object["metadata"], is_secret(kind).then_some(&object["data"]));
     let metadata = json!({"name": metadata["name"], "namespace": metadata["namespace"], "uid": metadata["uid"]});
     Stored::whole(kind, &json!({"metadata": metadata, "data": data}), instance)

@@ -1,10 +1,8 @@
 //! Finds the objects for a query, and the queries for an object, without scanning either.
 
-use std::{
-    cell::LazyCell,
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
 
 use crate::object::{FieldPath, Holder, Name, Query, Stored};
 
@@ -66,7 +64,7 @@ pub struct Indexes(Vec<Index>);
 impl Indexes {
     fn with_terms(&mut self, terms: Vec<Term>) -> &mut Index {
         let at = self.0.iter().position(|index| index.terms == terms).unwrap_or_else(|| {
-            self.0.push(Index { terms, objects: None, readers: HashMap::new() });
+            self.0.push(Index { terms, objects: None, readers: HashMap::default() });
             self.0.len() - 1
         });
         &mut self.0[at]
@@ -81,7 +79,7 @@ impl Indexes {
         let (terms, anchor) = equalities(query);
         let index = self.with_terms(terms);
         if index.objects.is_none() {
-            let mut objects = HashMap::<_, BTreeSet<_>>::new();
+            let mut objects = HashMap::<_, BTreeSet<_>>::default();
             for object in all {
                 for anchor in index.anchors(object, &LazyCell::new(|| object.value())) {
                     objects.entry(anchor).or_default().insert(object.name.clone());

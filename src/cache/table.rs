@@ -1,10 +1,8 @@
 //! The objects of one kind, fed by watches that may overlap and by the engine's own writes.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::{WatchId, index::Indexes};
@@ -164,7 +162,7 @@ impl Table {
     }
 
     pub fn begin_listing(&mut self, id: WatchId) {
-        self.watch_mut(id).into_iter().for_each(|watch| watch.listed = Some(HashSet::new()));
+        self.watch_mut(id).into_iter().for_each(|watch| watch.listed = Some(HashSet::default()));
     }
 
     /// A watch has delivered an object, in a listing or as an event.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     endpoint::{Call, CallOutcome},
     eval::Plan,
-    object::{HIDDEN, Holder, Name, ObjectId, Secrets},
+    object::{Garbled, HIDDEN, Holder, Name, ObjectId, Secrets},
     schema::Kind,
 };
 
@@ -89,6 +89,12 @@ impl ApiError {
             },
         );
         secrets.redact(message.trim_end())
+    }
+}
+
+impl From<Garbled> for ApiError {
+    fn from(error: Garbled) -> Self {
+        Self::new(0, format!("cannot read the reply: {error}"))
     }
 }
 

@@ -3,7 +3,7 @@
 //! After a broad cause, a rule's holders only announce what they would take back. Once all have been heard, the total
 //! is either let through or held back. Nothing is stored: after a restart the same total comes out again.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use crate::object::Holder;
 

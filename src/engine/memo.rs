@@ -1,11 +1,8 @@
 //! What the engine remembers of a holder between passes. A restart forgets it, so nothing here is needed to undo work.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use crate::{

@@ -17,13 +17,10 @@ mod turn;
 mod watches;
 mod writer;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use cluster::{ApiError, Cluster, Part, Rehearsal, Request, Verb, Write, is_immutable};
+use foldhash::HashSet;
 pub use inventory::{Inventory, Written};
 use jiff::Timestamp;
 use parking_lot::Mutex;

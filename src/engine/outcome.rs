@@ -1,7 +1,8 @@
 //! The start and the end of a pass: what is remembered, what is reported, and when the holder runs again.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::{

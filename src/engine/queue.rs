@@ -1,12 +1,13 @@
 //! A work queue that holds each key once, takes turns between rules, and wakes keys at set times.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
     time::Duration,
 };
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::object::Holder;

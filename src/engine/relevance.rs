@@ -1,7 +1,8 @@
 //! The cache keeps the fields that any rule reads. A change wakes only the rules that read what changed.
 
-use std::{cell::OnceCell, collections::HashMap, sync::Arc};
+use std::{cell::OnceCell, sync::Arc};
 
+use foldhash::HashMap;
 use serde_json::Value;
 
 use super::state::Lane;
@@ -21,7 +22,7 @@ pub struct Relevance<'a> {
 
 impl<'a> Relevance<'a> {
     pub fn new(table: TableId, kept: Option<&'a Projection>, change: &'a Change) -> Self {
-        Self { table, kept, change, parsed: OnceCell::new(), answers: HashMap::new() }
+        Self { table, kept, change, parsed: OnceCell::new(), answers: HashMap::default() }
     }
 
     /// Whether the rule could tell the two versions apart.

@@ -1,10 +1,8 @@
 //! All that the engine knows, and who must run again when it changes.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -106,16 +104,16 @@ impl Lane {
             rule,
             most_running: 0,
             scopes: Vec::new(),
-            reads: HashMap::new(),
+            reads: HashMap::default(),
             declared: Inventory::new(),
             watched: Vec::new(),
             missing_kind: None,
             is_synced: false,
             is_recorded: false,
             obstacle: None,
-            matched: HashSet::new(),
-            troubles: HashMap::new(),
-            errors: HashMap::new(),
+            matched: HashSet::default(),
+            troubles: HashMap::default(),
+            errors: HashMap::default(),
             consent: Consent::default(),
             next_scheduled: None,
             counters: Counters::default(),
@@ -138,22 +136,22 @@ impl State {
             has_rules: false,
             lanes: BTreeMap::new(),
             catalog: None,
-            collections: HashMap::new(),
+            collections: HashMap::default(),
             inventory: None,
             declared: Inventory::new(),
             cache: Cache::default(),
-            triggers: HashMap::new(),
+            triggers: HashMap::default(),
             next_scheduled: None,
             awaits_inventory: false,
-            feeds: HashMap::new(),
+            feeds: HashMap::default(),
             queue: Queue::default(),
-            memos: HashMap::new(),
-            parked: HashSet::new(),
-            due: HashSet::new(),
-            edited: HashSet::new(),
-            writing: HashMap::new(),
-            own_changes: HashMap::new(),
-            gone: HashSet::new(),
+            memos: HashMap::default(),
+            parked: HashSet::default(),
+            due: HashSet::default(),
+            edited: HashSet::default(),
+            writing: HashMap::default(),
+            own_changes: HashMap::default(),
+            gone: HashSet::default(),
             orders: Vec::new(),
             revision: 0,
         }
@@ -280,7 +278,7 @@ impl State {
 
     /// A change is broad for a rule when several of its holders have read the same thing.
     pub fn wake_readers(&mut self, readers: &[Holder], cause: Cause) {
-        let mut first_of = HashMap::new();
+        let mut first_of = HashMap::default();
         let several = readers.iter().filter(|reader| *first_of.entry(&reader.rule).or_insert(*reader) != *reader);
         let broad: HashSet<&Arc<str>> = several.map(|reader| &reader.rule).collect();
         for reader in readers {

@@ -1,8 +1,9 @@
 //! One holder's access to the engine's state during a pass. Each read subscribes under the same lock, so no change
 //! can fall between the two.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use crate::{
     diagnostic::Diagnostic,
     endpoint::Feed,
     eval::{Halt, View},
-    object::{Holder, KindRef, Name, Projection, Query, Stored},
+    object::{Garbled, Holder, KindRef, Name, Projection, Query, Stored},
     rule::Rule,
     schema::{Kind, ResolveError},
 };
@@ -151,7 +152,7 @@ impl Turn {
     }
 
     /// Puts a reply into the cache, so that the next evaluation sees it whether or not the watch has caught up.
-    pub fn learn(&self, kind: &Arc<Kind>, json: &[u8], is_rehearsed: bool) -> serde_json::Result<Arc<Stored>> {
+    pub fn learn(&self, kind: &Arc<Kind>, json: &[u8], is_rehearsed: bool) -> Result<Arc<Stored>, Garbled> {
         let state = &mut *self.engine.state.lock();
         let id = state.cache.find_table(self.account.as_deref(), kind);
         let mut table = id.and_then(|id| state.cache.tables.get_mut(&id));

@@ -1,6 +1,6 @@
 //! Turns a selector into queries, and shows the results as the holder may see them.
 
-use std::{cell::LazyCell, ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use minijinja::Value;
 use serde_json::Value as Json;
@@ -22,23 +22,9 @@ const QUERY_COST: usize = 50;
 
 /// Why the selector of a `watch` or an `admit` does not match an object of its kind; none if it does.
 pub fn mismatch(selector: &Selector, object: &Json) -> Option<String> {
-    first_mismatch(selector, &Name::of(object), |key| object["metadata"]["labels"][key].as_str(), &object)
-}
-
-fn first_mismatch<'a>(
-    selector: &Selector,
-    name: &Name,
-    label: impl Fn(&str) -> Option<&'a str>,
-    object: &impl Deref<Target = Json>,
-) -> Option<String> {
-    if let Some(namespace) = selector.fixed_namespace(None).filter(|wanted| !["", wanted].contains(&name.namespace())) {
-        return Some(format!("it is not in the namespace {namespace}"));
-    }
-    if let Some(names) = selector.fixed_names().filter(|names| !names.iter().any(|wanted| wanted == name.name())) {
-        return Some(format!("it is not named {}", names.join(" or ")));
-    }
-    if !selector.fixed.labels.matches(label) {
-        return Some(format!("its labels do not match `{}`", selector.fixed.labels));
+    let label = |key: &str| object["metadata"]["labels"][key].as_str();
+    if let Some(reason) = metadata_mismatch(selector, &Name::of(object), label) {
+        return Some(reason);
     }
     if let Some((path, wanted)) =
         selector.fixed.fields.iter().find(|(path, wanted)| !path.values(object).contains(wanted))
@@ -47,6 +33,16 @@ fn first_mismatch<'a>(
     }
     let filter = selector.filter.as_ref().filter(|filter| filter.find(object).is_empty())?;
     Some(format!("`{}` finds nothing in it", filter.as_str()))
+}
+
+fn metadata_mismatch<'a>(selector: &Selector, name: &Name, label: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
+    if let Some(namespace) = selector.fixed_namespace(None).filter(|wanted| !["", wanted].contains(&name.namespace())) {
+        return Some(format!("it is not in the namespace {namespace}"));
+    }
+    if let Some(names) = selector.fixed_names().filter(|names| !names.iter().any(|wanted| wanted == name.name())) {
+        return Some(format!("it is not named {}", names.join(" or ")));
+    }
+    (!selector.fixed.labels.matches(label)).then(|| format!("its labels do not match `{}`", selector.fixed.labels))
 }
 
 /// Text that cannot be a label makes the selector invalid, rather than adding to it.
@@ -60,7 +56,8 @@ impl Run {
     }
 
     fn open(&self, object: &Stored) -> Result<Layered, Halt> {
-        let opened = Layered::open(object.value(), &self.input.instance);
+        let value = object.parse().map_err(|error| self.rule.site.error(error.to_string()))?;
+        let opened = Layered::open(value, &self.input.instance);
         opened.map_err(|error| self.rule.site.error(format!("{}: {error}", object.id())).into())
     }
 
@@ -82,11 +79,14 @@ impl Run {
     }
 
     /// The rule's own object, without the holder's work and that of later holders. None if it does not match.
-    pub(super) fn see_subject(&self, selector: &Selector, object: &Arc<Stored>) -> Result<Option<Value>, Halt> {
-        if !object.marked {
-            let value = LazyCell::new(|| object.value());
-            let is_match = first_mismatch(selector, &object.name, |key| object.labels.get(key), &value).is_none();
-            return Ok(is_match.then(|| Unparsed::view(object)));
+    pub(super) fn see_subject(
+        self: &Arc<Self>,
+        selector: &Selector,
+        object: &Arc<Stored>,
+    ) -> Result<Option<Value>, Halt> {
+        if !object.marked && selector.fixed.fields.is_empty() && selector.filter.is_none() {
+            let is_match = metadata_mismatch(selector, &object.name, |key| object.labels.get(key)).is_none();
+            return Ok(is_match.then(|| Unparsed::view(self, object)));
         }
         let seen = self.unpatched(selector.id, object, self.open(object)?);
         Ok(mismatch(selector, &seen).is_none().then(|| to_template(&seen)))

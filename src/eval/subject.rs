@@ -1,29 +1,52 @@
 //! The rule's own object, parsed only as far as the rule reads it.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use minijinja::{
     Value,
     value::{Enumerator, Object},
 };
 
-use crate::{object::Stored, template::to_template};
+use super::Run;
+use crate::{
+    object::{Stored, TooDeep},
+    template::to_template,
+};
 
 /// An object that has no marks to hide.
-#[derive(Debug)]
 pub struct Unparsed {
+    run: Arc<Run>,
     object: Arc<Stored>,
     metadata: OnceLock<Value>,
     rest: OnceLock<Value>,
 }
 
 impl Unparsed {
-    pub fn view(object: &Arc<Stored>) -> Value {
-        Value::from_object(Self { object: object.clone(), metadata: OnceLock::new(), rest: OnceLock::new() })
+    pub fn view(run: &Arc<Run>, object: &Arc<Stored>) -> Value {
+        Value::from_object(Self {
+            run: run.clone(),
+            object: object.clone(),
+            metadata: OnceLock::new(),
+            rest: OnceLock::new(),
+        })
     }
 
     fn rest(&self) -> &Value {
-        self.rest.get_or_init(|| to_template(&self.object.without_metadata()))
+        self.rest.get_or_init(|| self.show(self.object.without_metadata()))
+    }
+
+    fn show(&self, part: Result<serde_json::Value, TooDeep>) -> Value {
+        let fail = |error: TooDeep| self.run.unwind(self.run.rule.site.error(error.to_string()).into()).into();
+        part.map_or_else(fail, |part| to_template(&part))
+    }
+}
+
+impl fmt::Debug for Unparsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.object.fmt(f)
     }
 }
 
@@ -34,7 +57,7 @@ impl Object for Unparsed {
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
         match key {
-            "metadata" => Some(self.metadata.get_or_init(|| to_template(&self.object.metadata())).clone()),
+            "metadata" => Some(self.metadata.get_or_init(|| self.show(self.object.metadata())).clone()),
             _ => self.rest().as_object()?.get_value_by_str(key),
         }
     }

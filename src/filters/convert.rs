@@ -126,23 +126,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    fn any_json() -> impl Strategy<Value = Json> {
-        let leaf = prop_oneof![
-            Just(Json::Null),
-            any::<bool>().prop_map(Json::from),
-            any::<i64>().prop_map(Json::from),
-            any::<u64>().prop_map(Json::from),
-            any::<i32>().prop_map(|whole| json!(f64::from(whole) + 0.25)),
-            ".{0,30}".prop_map(Json::from),
-        ];
-        leaf.prop_recursive(3, 30, 8, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..8).prop_map(Json::from),
-                prop::collection::vec((".{0,30}", inner), 0..8).prop_map(Json::from_iter),
-            ]
-        })
-    }
+    use crate::units::json::any_json;
 
     proptest! {
         #![proptest_config(crate::units::seeded())]

@@ -108,7 +108,7 @@ impl Confirmed {
             let Event::Page(objects) = event else { return };
             let stored = objects.iter().filter_map(|object| match &self.sandbox {
                 Some(sandbox) => Stored::whole(kind, &sandbox.revealed(kind, object)?, &self.instance).ok(),
-                None => Stored::new(kind, object, &Projection::Whole, &self.instance).ok(),
+                None => Some(Stored::new(kind, object, &Projection::Whole, &self.instance)),
             });
             found.extend(stored.filter(|object| query.matches(object)).map(Arc::new));
         };

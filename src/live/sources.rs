@@ -68,7 +68,7 @@ async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
     };
     let stored = |object: &Outline| match &remote.sandbox {
         Some(sandbox) => sandbox.deliver(engine, &spec, object),
-        None => Stored::new(&spec.kind, object, &spec.projection, &engine.settings().instance).ok(),
+        None => Some(Stored::new(&spec.kind, object, &spec.projection, &engine.settings().instance)),
     };
     let report = |event: Event| {
         remote.sandbox.iter().for_each(|sandbox| sandbox.notice(spec.id, &event));

@@ -4,7 +4,6 @@
 //! reads are only ever skipped.
 
 use std::{
-    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
     sync::Arc,
@@ -15,14 +14,13 @@ use http::header::{ACCEPT, WARNING};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::api::{self, encode};
 use crate::{
     engine::ApiError,
-    object::{Name, Outline, Query, Sections, Version, split},
+    object::{Envelope, Garbled, Name, Outline, Query, Version},
     schema::Kind,
 };
 
@@ -52,26 +50,6 @@ pub struct Source {
     pub metadata_only: bool,
     /// The server ends each watch after this long. One that it does not end has stalled.
     pub timeout: Duration,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    #[serde(borrow)]
-    metadata: Sections<'a>,
-    #[serde(borrow)]
-    items: Option<Vec<Outline<'a>>>,
-}
-
-#[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(rename = "type", borrow)]
-    change: Cow<'a, str>,
-    #[serde(borrow)]
-    object: Outline<'a>,
-}
-
-fn garbled(error: serde_json::Error) -> ApiError {
-    ApiError::new(0, format!("the reply is not what the API promises ({:?} error)", error.classify()))
 }
 
 /// Whether the server can no longer go on from the version that was asked for.
@@ -139,8 +117,8 @@ impl Source {
         loop {
             let parameters = format!("limit={limit}&continue={}", encode(&next_page));
             api::read_into(self.open(&parameters, "PartialObjectMetadataList").await?, &mut body).await?;
-            let Page { metadata, items } = split(&body).map_err(garbled)?;
-            let items = items.unwrap_or_default();
+            let Envelope { objects: items, rest } = Envelope::page(&body)?;
+            let metadata = rest.map("metadata");
             report(Event::Page(&items));
             next_page = metadata.text("continue").into();
             if next_page.is_empty() {
@@ -190,7 +168,7 @@ impl Source {
             let Some(end) = end else { continue };
             let mut start = 0;
             for stop in memchr::memchr_iter(b'\n', &pending[..end]) {
-                deliver(&split(&pending[start..stop]).map_err(garbled)?, version, report)?;
+                deliver(&Envelope::event(&pending[start..stop])?, version, report)?;
                 start = stop + 1;
             }
             pending.drain(..end);
@@ -231,14 +209,15 @@ impl Source {
     }
 }
 
-fn deliver(line: &Line, version: &mut Version, report: &mut impl FnMut(Event)) -> Result<(), ApiError> {
-    if line.change == "ERROR" {
-        return Err(ApiError::new(line.object.rest.get("code").unwrap_or_default(), line.object.rest.text("message")));
+fn deliver(event: &Envelope, version: &mut Version, report: &mut impl FnMut(Event)) -> Result<(), ApiError> {
+    let (change, object) = (event.rest.text("type"), event.objects.first().ok_or(Garbled)?);
+    if change == "ERROR" {
+        return Err(ApiError::new(object.rest.get("code").unwrap_or_default(), object.rest.text("message")));
     }
-    *version = line.object.version();
-    match &*line.change {
-        "ADDED" | "MODIFIED" => report(Event::Changed(&line.object)),
-        "DELETED" => report(Event::Deleted(&line.object.name(), version)),
+    *version = object.version();
+    match &*change {
+        "ADDED" | "MODIFIED" => report(Event::Changed(object)),
+        "DELETED" => report(Event::Deleted(&object.name(), version)),
         _ => {}
     }
     Ok(())

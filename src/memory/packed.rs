@@ -25,7 +25,7 @@ impl Packed {
     }
 
     pub fn value(&self) -> Value {
-        crate::object::split(&self.json).unwrap_or_default()
+        serde_json::from_str(str::from_utf8(&self.json).unwrap_or_default()).unwrap_or_default()
     }
 
     pub fn matches(&self, query: &Query) -> bool {

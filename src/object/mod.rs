@@ -11,12 +11,12 @@ mod stored;
 
 pub use instance::{DOMAIN, Instance};
 pub use name::{Holder, KindRef, Name, ObjectId};
-pub use outline::{Outline, Sections, split};
+pub use outline::{Envelope, Garbled, Outline};
 pub use places::Places;
 pub use projection::Projection;
 pub use query::{FieldPath, Query};
 pub use secrets::{HIDDEN, Secrets, is_secret};
-pub use stored::{Labels, Stored, Twins, Version};
+pub use stored::{Labels, Stored, TooDeep, Twins, Version};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};

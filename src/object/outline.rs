@@ -1,26 +1,28 @@
 //! An object's JSON text, split but not parsed, so that the fields that no rule reads are only ever skipped.
 
-use std::{borrow::Cow, fmt};
+use std::borrow::Cow;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
-use serde_json::{Value, value::RawValue};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 
 use super::{Name, Projection, Version};
+
+/// It quotes nothing, since the text may be a Secret.
+#[derive(Debug, thiserror::Error)]
+#[error("the JSON is cut short or is not an object")]
+pub struct Garbled;
 
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// A string, or `""` for any other value.
-fn text(raw: &RawValue) -> Cow<'_, str> {
-    serde_json::from_str::<Text>(raw.get()).map(|text| text.0).unwrap_or_default()
+fn text(json: &str) -> Cow<'_, str> {
+    serde_json::from_str::<Text>(json).map(|text| text.0).unwrap_or_default()
 }
 
 /// The entries of a JSON map, with their values still unparsed.
 #[derive(Default)]
-pub struct Sections<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+pub struct Sections<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 /// An object's metadata is split in the same pass as the object, since `managedFields` can be half of the text.
 #[derive(Default)]
@@ -29,48 +31,102 @@ pub struct Outline<'a> {
     pub rest: Sections<'a>,
 }
 
-struct Splitter {
-    splits_metadata: bool,
+/// A listing's page or a watch's event.
+#[derive(Default)]
+pub struct Envelope<'a> {
+    pub objects: Vec<Outline<'a>>,
+    pub rest: Sections<'a>,
 }
 
-impl<'de> Visitor<'de> for Splitter {
-    type Value = Outline<'de>;
+/// The text still to be read. serde_json reads each key and value, but its `RawValue` would go over each twice.
+struct Cursor<'a>(&'a str);
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map")
+impl<'a> Cursor<'a> {
+    fn new(json: &'a [u8]) -> Result<Self, Garbled> {
+        str::from_utf8(json).map(Self).map_err(|_| Garbled)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut outline = Outline { metadata: Sections::default(), rest: Sections(Vec::with_capacity(8)) };
-        while let Some(Text(key)) = map.next_key()? {
-            if self.splits_metadata && key == "metadata" {
-                outline.metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
-            } else {
-                outline.rest.0.push((key, map.next_value()?));
-            }
+    fn takes(&mut self, token: &str) -> bool {
+        self.0.trim_ascii_start().strip_prefix(token).inspect(|rest| self.0 = rest).is_some()
+    }
+
+    fn value<T: Deserialize<'a>>(&mut self) -> Result<(T, &'a str), Garbled> {
+        let text = self.0.trim_ascii_start();
+        let mut values = serde_json::Deserializer::from_str(text).into_iter();
+        let value = values.next().and_then(Result::ok).ok_or(Garbled)?;
+        let (json, rest) = text.split_at_checked(values.byte_offset()).ok_or(Garbled)?;
+        self.0 = rest;
+        Ok((value, json))
+    }
+
+    /// Calls `each` at every part of a map or a list. `null` has none.
+    fn parts(
+        &mut self,
+        [open, close]: [&str; 2],
+        each: &mut dyn FnMut(&mut Self) -> Result<(), Garbled>,
+    ) -> Result<(), Garbled> {
+        if !self.takes(open) {
+            return self.takes("null").then_some(()).ok_or(Garbled);
         }
-        Ok(outline)
+        let mut is_first = true;
+        while !self.takes(close) {
+            (std::mem::take(&mut is_first) || self.takes(",")).then_some(()).ok_or(Garbled)?;
+            each(self)?;
+        }
+        Ok(())
+    }
+
+    /// The entries of a map, but for the one under `key`, which is left to `read`.
+    fn sections(
+        &mut self,
+        key: Option<&str>,
+        read: &mut dyn FnMut(&mut Self) -> Result<(), Garbled>,
+    ) -> Result<Sections<'a>, Garbled> {
+        let mut sections = Vec::with_capacity(8);
+        self.parts(["{", "}"], &mut |cursor| {
+            let (Text(name), _) = cursor.value()?;
+            cursor.takes(":").then_some(()).ok_or(Garbled)?;
+            if key == Some(&name) {
+                return read(cursor);
+            }
+            sections.push((name, cursor.value::<IgnoredAny>()?.1));
+            Ok(())
+        })?;
+        Ok(Sections(sections))
+    }
+
+    fn map(&mut self) -> Result<Sections<'a>, Garbled> {
+        self.sections(None, &mut |_| Ok(()))
+    }
+
+    fn outline(&mut self) -> Result<Outline<'a>, Garbled> {
+        let mut metadata = Sections::default();
+        let rest = self.sections(Some("metadata"), &mut |cursor| cursor.map().map(|map| metadata = map))?;
+        Ok(Outline { metadata, rest })
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Sections<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Splitter { splits_metadata: false }).map(|outline| outline.rest)
+impl<'a> Envelope<'a> {
+    pub fn page(json: &'a [u8]) -> Result<Self, Garbled> {
+        let mut objects = Vec::new();
+        let mut item = |cursor: &mut Cursor<'a>| cursor.outline().map(|object| objects.push(object));
+        let rest = Cursor::new(json)?.sections(Some("items"), &mut |cursor| cursor.parts(["[", "]"], &mut item))?;
+        Ok(Self { objects, rest })
+    }
+
+    pub fn event(json: &'a [u8]) -> Result<Self, Garbled> {
+        let mut objects = Vec::new();
+        let mut object = |cursor: &mut Cursor<'a>| cursor.outline().map(|object| objects.push(object));
+        let rest = Cursor::new(json)?.sections(Some("object"), &mut object)?;
+        Ok(Self { objects, rest })
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Outline<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Splitter { splits_metadata: true })
+impl<'a> Outline<'a> {
+    pub fn of(json: &'a [u8]) -> Result<Self, Garbled> {
+        Cursor::new(json)?.outline()
     }
-}
 
-/// Checks the encoding once for the whole text, which is quicker than for each string in it.
-pub fn split<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
-    serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
-}
-
-impl Outline<'_> {
     pub fn name(&self) -> Name {
         Name::new(&self.metadata.text("namespace"), &self.metadata.text("name"))
     }
@@ -89,20 +145,21 @@ impl Outline<'_> {
 impl<'a> Sections<'a> {
     /// The value of `key`, if it is there and has the wanted type.
     pub fn get<T: Deserialize<'a>>(&self, key: &str) -> Option<T> {
-        serde_json::from_str(self.raw(key)?.get()).ok()
+        serde_json::from_str(self.raw(key)?).ok()
     }
 
-    fn raw(&self, key: &str) -> Option<&'a RawValue> {
+    fn raw(&self, key: &str) -> Option<&'a str> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, raw)| *raw)
+    }
+
+    /// The map under `key`, or an empty one.
+    pub fn map(&self, key: &str) -> Self {
+        self.raw(key).and_then(|raw| Cursor(raw).map().ok()).unwrap_or_default()
     }
 
     /// The string under `key`, or `""`.
     pub fn text(&self, key: &str) -> Cow<'a, str> {
         self.raw(key).map(text).unwrap_or_default()
-    }
-
-    pub(super) fn has(&self, key: &str) -> bool {
-        self.raw(key).is_some()
     }
 
     /// Each key, with its value if that is a string.
@@ -111,15 +168,11 @@ impl<'a> Sections<'a> {
     }
 
     fn to_value(&self) -> Value {
-        self.0.iter().map(|(key, raw)| (&**key, serde_json::from_str::<Value>(raw.get()).unwrap_or_default())).collect()
+        self.0.iter().map(|(key, raw)| (&**key, serde_json::from_str::<Value>(raw).unwrap_or_default())).collect()
     }
 
     /// Writes the map, with the entries for which `keep` gives a projection.
-    pub(super) fn write<'p>(
-        &self,
-        out: &mut String,
-        keep: &dyn Fn(&str) -> Option<&'p Projection>,
-    ) -> serde_json::Result<()> {
+    pub(super) fn write<'p>(&self, out: &mut String, keep: &dyn Fn(&str) -> Option<&'p Projection>) {
         out.push('{');
         for (key, raw) in &self.0 {
             let Some(projection) = keep(key) else { continue };
@@ -129,15 +182,41 @@ impl<'a> Sections<'a> {
             match key {
                 // It could only be borrowed if it had no escapes.
                 Cow::Borrowed(key) => out.extend(["\"", key, "\":"]),
-                Cow::Owned(key) => out.extend([&serde_json::to_string(key)?, ":"]),
+                Cow::Owned(key) => out.extend([&Value::from(&**key).to_string(), ":"]),
             }
-            if *projection != Projection::Whole && raw.get().starts_with('{') {
-                serde_json::from_str::<Sections>(raw.get())?.write(out, &|key| projection.get(key))?;
+            if *projection != Projection::Whole && raw.starts_with('{') {
+                Cursor(raw).map().unwrap_or_default().write(out, &|key| projection.get(key));
             } else {
-                out.push_str(raw.get());
+                out.push_str(raw);
             }
         }
         out.push('}');
-        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::units::json::any_json;
+
+    proptest! {
+        #![proptest_config(crate::units::seeded())]
+
+        #[test]
+        fn a_page_splits_into_what_it_was_made_of_however_it_is_spaced(
+            parts in prop::collection::vec((".{0,8}", any_json(), any_json()), 0..4),
+            is_pretty: bool,
+        ) {
+            let object = |(key, inner, outer): &(String, Value, Value)| json!({"metadata": {key: inner}, format!("_{key}"): outer});
+            let page = json!({"items": parts.iter().map(object).collect::<Value>(), "metadata": {"continue": "a\"b"}});
+            let text = if is_pretty { format!("{page:#}") } else { page.to_string() };
+            let split = Envelope::page(text.as_bytes()).unwrap();
+            prop_assert_eq!(&split.objects.iter().map(Outline::to_value).collect::<Value>(), &page["items"]);
+            prop_assert_eq!(split.rest.map("metadata").text("continue"), "a\"b");
+            prop_assert!((0..text.len()).step_by(7).all(|end| Envelope::page(&text.as_bytes()[..end]).is_err()));
+        }
     }
 }

@@ -2,14 +2,15 @@
 
 use std::{
     cmp::Ordering,
+    collections::BTreeMap,
     fmt,
     sync::{Arc, OnceLock, Weak},
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{Holder, Instance, Name, ObjectId, Outline, Projection, Sections, split};
+use super::{Garbled, Holder, Instance, Name, ObjectId, Outline, Projection};
 use crate::schema::Kind;
 
 /// A resourceVersion. Within one kind, the API server promises that they compare as decimal numbers.
@@ -49,23 +50,26 @@ impl Labels {
 
 /// What the cache must know of a record, whose format belongs to `merge`.
 #[derive(Deserialize)]
-struct RecordOutline<'a> {
+struct RecordOutline {
     #[serde(default)]
     on: String,
     #[serde(default)]
-    applied: Vec<LayerOutline<'a>>,
-    #[serde(default, borrow)]
-    patched: Vec<LayerOutline<'a>>,
+    applied: Vec<LayerOutline>,
+    #[serde(default)]
+    patched: Vec<LayerOutline>,
     #[serde(default)]
     owners: bool,
 }
 
 #[derive(Deserialize)]
-struct LayerOutline<'a> {
+struct LayerOutline {
     by: Vec<Holder>,
-    #[serde(borrow)]
-    fields: Sections<'a>,
+    fields: BTreeMap<String, IgnoredAny>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is over the nesting depth limit of 127")]
+pub struct TooDeep(ObjectId);
 
 /// One version of one object.
 pub struct Stored {
@@ -90,16 +94,10 @@ pub struct Stored {
 
 impl Stored {
     /// Keeps what `projection` names. Of an object with a record it also keeps all that an undo could touch.
-    pub fn new(
-        kind: &Arc<Kind>,
-        object: &Outline,
-        projection: &Projection,
-        instance: &Instance,
-    ) -> serde_json::Result<Self> {
+    pub fn new(kind: &Arc<Kind>, object: &Outline, projection: &Projection, instance: &Instance) -> Self {
         let (metadata, name) = (&object.metadata, object.name());
-        let labels = Labels::new(metadata.get::<Sections>("labels").unwrap_or_default().texts());
-        let annotations = metadata.get::<Sections>("annotations");
-        let record_text = annotations.map(|all| all.text(&instance.annotation(&kind.kind))).unwrap_or_default();
+        let labels = Labels::new(metadata.map("labels").texts());
+        let record_text = metadata.map("annotations").text(&instance.annotation(&kind.kind));
         let record = Some(&*record_text)
             .filter(|text| !text.is_empty())
             .and_then(|text| serde_json::from_str::<RecordOutline>(text).ok())
@@ -118,9 +116,9 @@ impl Stored {
         let mut json = String::with_capacity(1024);
         object.rest.write(&mut json, &|key| match key {
             "apiVersion" | "kind" => None,
-            _ if applied || layers().any(|layer| layer.fields.has(key)) => Some(&Projection::Whole),
+            _ if applied || layers().any(|layer| layer.fields.contains_key(key)) => Some(&Projection::Whole),
             _ => projection.get(key),
-        })?;
+        });
         let body = json.as_str().into();
         json.clear();
         let read = |key: &str| projection.get("metadata").and_then(|metadata| metadata.get(key));
@@ -129,8 +127,8 @@ impl Stored {
             "resourceVersion" => read(key),
             _ if marked => Some(&Projection::Whole),
             _ => read(key),
-        })?;
-        Ok(Self {
+        });
+        Self {
             kind: kind.clone(),
             uid: metadata.text("uid").into(),
             version: object.version(),
@@ -143,7 +141,7 @@ impl Stored {
             metadata: json.as_str().into(),
             body,
             shared_view: OnceLock::new(),
-        })
+        }
     }
 
     pub fn from_json(
@@ -151,13 +149,13 @@ impl Stored {
         json: &[u8],
         projection: &Projection,
         instance: &Instance,
-    ) -> serde_json::Result<Self> {
-        Self::new(kind, &split(json)?, projection, instance)
+    ) -> Result<Self, Garbled> {
+        Ok(Self::new(kind, &Outline::of(json)?, projection, instance))
     }
 
     /// An untrimmed copy of an object that did not come through the cache.
-    pub fn whole(kind: &Arc<Kind>, object: &Value, instance: &Instance) -> serde_json::Result<Self> {
-        Self::from_json(kind, &serde_json::to_vec(object)?, &Projection::Whole, instance)
+    pub fn whole(kind: &Arc<Kind>, object: &Value, instance: &Instance) -> Result<Self, Garbled> {
+        Self::from_json(kind, object.to_string().as_bytes(), &Projection::Whole, instance)
     }
 
     /// What a record must say to count on this object. It leaves out the UID, so that records survive a restore.
@@ -170,21 +168,27 @@ impl Stored {
         ObjectId::new(&self.kind, &self.name)
     }
 
+    /// For matching and comparing. An object that cannot be parsed has no fields.
     pub fn value(&self) -> Value {
-        let mut object = self.without_metadata();
-        object["metadata"] = self.metadata();
-        object
+        self.parse().unwrap_or_default()
     }
 
-    pub fn metadata(&self) -> Value {
-        serde_json::from_str(&self.metadata).unwrap_or_default()
+    /// For evaluating and changing it, which must not take what cannot be parsed for missing.
+    pub fn parse(&self) -> Result<Value, TooDeep> {
+        let mut object = self.without_metadata()?;
+        object["metadata"] = self.metadata()?;
+        Ok(object)
     }
 
-    pub fn without_metadata(&self) -> Value {
-        let mut object: Value = serde_json::from_str(&self.body).unwrap_or_default();
+    pub fn metadata(&self) -> Result<Value, TooDeep> {
+        serde_json::from_str(&self.metadata).map_err(|_| TooDeep(self.id()))
+    }
+
+    pub fn without_metadata(&self) -> Result<Value, TooDeep> {
+        let mut object: Value = serde_json::from_str(&self.body).map_err(|_| TooDeep(self.id()))?;
         object["apiVersion"] = self.kind.api_version().into();
         object["kind"] = self.kind.kind.as_str().into();
-        object
+        Ok(object)
     }
 
     /// Whether no rule could tell the two versions apart.

@@ -129,13 +129,14 @@ fn add_fixture(fixtures: &mut BTreeMap<String, Vec<Node>>, document: &Node) -> R
 fn read_file(documents: &[Node], directory: &Arc<Directory>) -> Result<Vec<Scenario>, Diagnostic> {
     let with = |key| documents.iter().filter(move |document| document.get(key).is_some());
     with("setup").try_for_each(|document| document.parse::<SetupDocument>().map(drop))?;
+    let setups: Vec<Node> = with("setup").filter_map(|setup| setup.get("setup")).collect();
     let mut names = HashSet::new();
     let read = |document: &Node| {
         let spec: ScenarioSpec = document.parse()?;
         if !names.insert(spec.scenario.clone()) {
             return Err(document.site().error("this file already has a scenario of that name"));
         }
-        let layers = || with("setup").filter_map(|setup| setup.get("setup")).chain([document.clone()]);
+        let layers = || setups.iter().cloned().chain([document.clone()]);
         let all = |key| layers().filter_map(move |layer| layer.get(key)).filter(|node| !node.value().is_null());
         let mut values = json!({});
         all("values").for_each(|layer| load::overlay(&mut values, layer.value()));

@@ -136,3 +136,15 @@ onDelete: [{event: gone}]
     simulation.settle();
     assert_eq!(simulation.engine.rule_statuses()["mirror"].held_back, 12);
 }
+
+#[test]
+fn an_object_nested_too_deeply_to_read_is_an_error_and_not_an_empty_one() {
+    let deep = (0..130).fold(json!(1), |inner, _| json!([inner]));
+    for rule in ["when: not object.data.deep\nactions: [{delete: object}]", "actions: [{patch: {data: {deep: x}}}]"] {
+        let rules = format!("rule: r\nwatch: {{kind: ConfigMap}}\n{rule}");
+        let simulation = simulate(&rules, [config_map("shop", "a", json!({"deep": deep}))]);
+        let troubles = simulation.engine.troubles();
+        assert!(troubles.values().any(|trouble| trouble.text().contains("nesting depth limit")), "{troubles:?}");
+        assert_eq!(simulation.memory.writes.lock().len(), 0);
+    }
+}

@@ -46,7 +46,7 @@ impl Writer<'_> {
             ))
             .into());
         }
-        let before = object.value();
+        let before = object.parse().map_err(|error| Diagnostic::general(error.to_string()))?;
         let mut conditions = before["status"]["conditions"].as_array().cloned().unwrap_or_default();
         let at = conditions.iter().position(|condition| condition["type"] == name);
         match (verdict, at) {

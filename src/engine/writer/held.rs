@@ -1,7 +1,8 @@
 //! `apply` and `patch`, and taking them back.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use foldhash::HashSet;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -29,9 +30,11 @@ pub struct Asked {
 }
 
 impl Writer<'_> {
-    pub(super) fn open(&self, object: &Stored, value: Value) -> Result<Layered, Stop> {
-        Layered::open(value, self.instance)
-            .map_err(|error| Diagnostic::general(format!("{}: {error}", object.id())).into())
+    /// An object as it is, and with its record read, to be changed.
+    pub(super) fn open(&self, object: &Stored) -> Result<(Value, Layered), Stop> {
+        let value = object.parse().map_err(|error| Diagnostic::general(error.to_string()))?;
+        let opened = Layered::open(value.clone(), self.instance);
+        Ok((value, opened.map_err(|error| Diagnostic::general(format!("{}: {error}", object.id())))?))
     }
 
     /// Whether to look before creating. A creation that is refused is still a write request.
@@ -54,9 +57,8 @@ impl Writer<'_> {
         let fetch =
             || async { Box::pin(self.fetch(kind, name)).await.map_err(|error| self.failure("get", &id, &error)) };
         // Only an applied object is cached whole.
-        let is_whole = |object: &Arc<Stored>| {
-            self.open(object, object.value()).is_ok_and(|opened| !opened.record.applied.is_empty())
-        };
+        let is_whole =
+            |object: &Arc<Stored>| self.open(object).is_ok_and(|(_, opened)| !opened.record.applied.is_empty());
         let existing = match cached {
             Some(object) if object.holders.contains(&self.turn.holder) && !adopt || is_whole(&object) => Some(object),
             None if !self.looks_first() && !adopt => None,
@@ -74,8 +76,7 @@ impl Writer<'_> {
             return Err(if object.marked { Halt::Waiting(error.to_string()).into() } else { Stop::retry(error) });
         }
 
-        let before = object.value();
-        let mut layered = self.open(&object, before.clone())?;
+        let (before, mut layered) = self.open(&object)?;
         if layered.record.origin != Some(Origin::Apply) && layered.record.applied.is_empty() {
             self.check_adoption(&id, &layered.object, adopt)?;
         }
@@ -121,8 +122,8 @@ impl Writer<'_> {
 
     pub(super) async fn patch(&self, target: &Arc<Stored>, share: &Share) -> Result<(), Stop> {
         let Some(object) = self.current(target) else { return Ok(()) };
-        let before = object.value();
-        self.hold(&object, &before, self.open(&object, before.clone())?, Tier::Patched, share).await.map(drop)
+        let (before, layered) = self.open(&object)?;
+        self.hold(&object, &before, layered, Tier::Patched, share).await.map(drop)
     }
 
     async fn hold(
@@ -159,7 +160,7 @@ impl Writer<'_> {
         if self.current(&written).is_none() {
             return Ok(written);
         }
-        let mut layered = self.open(&written, got.clone())?;
+        let (got, mut layered) = self.open(&written)?;
         layered.note_echoes(want, sent);
         Box::pin(self.update(&written, &got, &layered.close(self.instance), false)).await
     }
@@ -200,7 +201,7 @@ impl Writer<'_> {
 
     /// Takes back whatever the holder holds and did not ask for.
     pub(super) async fn take_back(&self, rule: &Rule, asked: &Asked, needs_no_consent: bool) -> Result<(), Stop> {
-        let (mut unasked, mut seen) = (Vec::new(), HashSet::new());
+        let (mut unasked, mut seen) = (Vec::new(), HashSet::default());
         let holdings = self.turn.holdings().into_iter().filter(|(_, account)| *account == rule.account);
         for (cached, _) in holdings.filter(|(object, _)| seen.insert(object.id())) {
             let Some(object) = self.current(&cached) else { continue };
@@ -214,7 +215,7 @@ impl Writer<'_> {
             }
             let Some(object) = self.current(&object) else { continue };
             // Anyone can write a record that names this holder, so an unreadable one must not hold up the rest.
-            let Ok(layered) = self.open(&object, object.value()) else { continue };
+            let Ok((_, layered)) = self.open(&object) else { continue };
             let is_dropped = |tier: &Tier| layered.layers(*tier).contains_key(&self.turn.holder) && !is_asked(*tier);
             let tiers: Vec<Tier> = [Tier::Patched, Tier::Applied].into_iter().filter(is_dropped).collect();
             // An output that is already on its way out needs nothing more.
@@ -236,8 +237,7 @@ impl Writer<'_> {
     }
 
     async fn release(&self, object: &Arc<Stored>, tiers: &[Tier]) -> Result<(), Stop> {
-        let before = object.value();
-        let mut layered = self.open(object, before.clone())?;
+        let (before, mut layered) = self.open(object)?;
         tiers.iter().for_each(|tier| layered.release(*tier, &self.turn.holder, &object.kind.schema));
         let record = &layered.record;
         if tiers.contains(&Tier::Applied)

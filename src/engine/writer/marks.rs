@@ -17,7 +17,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn has_finalizer(&self, object: &Stored) -> bool {
-        let finalizers = || object.metadata()["finalizers"].take();
+        let finalizers = || object.metadata().unwrap_or_default()["finalizers"].take();
         self.is_subject(object)
             && object.holders.contains(&self.turn.holder)
             && finalizers().as_array().is_some_and(|all| all.contains(&self.finalizer()))
@@ -27,8 +27,7 @@ impl Writer<'_> {
         let Some(object) = self.current(object).filter(|object| self.has_finalizer(object) != wanted) else {
             return Ok(());
         };
-        let before = object.value();
-        let mut layered = self.open(&object, before.clone())?;
+        let (before, mut layered) = self.open(&object)?;
         let Some(metadata) = layered.object["metadata"].as_object_mut() else { return Ok(()) };
         let others = metadata
             .remove("finalizers")
@@ -50,10 +49,9 @@ impl Writer<'_> {
             let live =
                 self.fetch(&held.kind, &held.name).await.map_err(|error| self.failure("get", &held.id(), &error))?;
             let Some(live) = live.filter(|live| live.uid == held.uid && !live.terminating) else { continue };
-            let before = live.value();
-            let mut layered = self.open(&live, before.clone())?;
+            let (before, mut layered) = self.open(&live)?;
             if layered.record == Record::default() {
-                layered.record = self.open(held, held.value())?.record;
+                layered.record = self.open(held)?.1.record;
             }
             is_restored |=
                 !Arc::ptr_eq(&live, &self.update(&live, &before, &layered.close(self.instance), false).await?);

@@ -11,11 +11,11 @@ mod send;
 mod steps;
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::Instrument;
@@ -172,7 +172,7 @@ impl Pass {
             (!notes.audited.is_empty()).then(|| Trouble::Drifting(format!("would {}", audit::some_of(&notes.audited))));
         let is_foreseen = result.is_ok() && notes.foreseen == notes.replies;
         let outcome = Outcome {
-            foreseen: if is_foreseen { notes.latest } else { HashMap::new() },
+            foreseen: if is_foreseen { notes.latest } else { HashMap::default() },
             result,
             memo,
             seen: std::mem::take(&mut turn.seen.lock()),

@@ -109,8 +109,7 @@ impl Writer<'_> {
     }
 
     async fn edit(&self, object: &Arc<Stored>, edit: &Edit) -> Result<Arc<Stored>, Stop> {
-        let before = object.value();
-        let mut layered = self.open(object, before.clone())?;
+        let (before, mut layered) = self.open(object)?;
         let refuse = |reason: String| Diagnostic::general(format!("cannot edit {}: {reason}", object.id()));
         edit.apply(&mut layered.object, &object.kind.schema).map_err(|error| refuse(error.to_string()))?;
         if !layered.object["metadata"].is_object() {
@@ -118,13 +117,13 @@ impl Writer<'_> {
         }
         let after = if object.marked { layered.close(self.instance) } else { layered.object };
         // The server may drop or rewrite what was sent. Sending it again to the same version would do no more.
-        let key = |object: &Stored| hash((&object.uid, &object.version.0, merge_patch(&object.value(), &after)));
-        if after == before || self.is_sent(key(object)) {
+        let key = || hash((&object.uid, &object.version.0, merge_patch(&before, &after)));
+        if after == before || self.is_sent(key()) {
             return Ok(object.clone());
         }
         let written = self.update(object, &before, &after, false).await?;
         if written.version == object.version && !self.is_rehearsing() {
-            self.note_sent(key(object));
+            self.note_sent(key());
             return Ok(object.clone());
         }
         Ok(written)
@@ -272,6 +271,6 @@ impl Writer<'_> {
 
 /// Whether it is already being deleted, with no more grace than is asked for.
 fn is_deleted_enough(object: &Stored, grace_seconds: Option<u64>) -> bool {
-    let current = || object.value()["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or_default();
+    let current = || object.metadata().unwrap_or_default()["deletionGracePeriodSeconds"].as_u64().unwrap_or_default();
     object.terminating && grace_seconds.is_none_or(|asked| current() <= asked)
 }

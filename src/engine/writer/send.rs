@@ -15,7 +15,7 @@ use crate::{
     engine::{ApiError, Part, Rehearsal, Request, Verb, Write},
     eval::Halt,
     merge::{MANAGER_PREFIX, merge_patch},
-    object::{Name, ObjectId, Outline, Projection, Stored, split, text},
+    object::{Name, ObjectId, Outline, Projection, Stored, text},
     schema::Kind,
 };
 
@@ -29,13 +29,9 @@ fn preconditions(object: &Stored) -> Value {
     json!({"uid": object.uid, "resourceVersion": object.version.0})
 }
 
-fn unreadable(error: serde_json::Error) -> ApiError {
-    ApiError::new(0, format!("the reply is not an object ({:?} error)", error.classify()))
-}
-
 /// Whether a reply shows an object at the moment of its removal.
 fn is_last_sight(reply: &[u8]) -> bool {
-    split::<Outline>(reply).is_ok_and(|Outline { metadata, .. }| {
+    Outline::of(reply).is_ok_and(|Outline { metadata, .. }| {
         metadata.get::<u64>("deletionGracePeriodSeconds") == Some(0)
             && metadata.get::<Vec<String>>("finalizers").unwrap_or_default().is_empty()
     })
@@ -63,8 +59,8 @@ impl Writer<'_> {
     /// The live object, untrimmed. The cache learns of it too.
     pub(super) async fn fetch(&self, kind: &Arc<Kind>, name: &Name) -> Result<Option<Arc<Stored>>, ApiError> {
         let Some(reply) = self.get(kind, name, Part::Object).await? else { return Ok(None) };
-        self.turn.learn(kind, &reply, false).map_err(unreadable)?;
-        Ok(Some(Stored::from_json(kind, &reply, &Projection::Whole, self.instance).map_err(unreadable)?.into()))
+        self.turn.learn(kind, &reply, false)?;
+        Ok(Some(Stored::from_json(kind, &reply, &Projection::Whole, self.instance)?.into()))
     }
 
     pub(super) fn failure(&self, verb: &str, id: &ObjectId, error: &ApiError) -> Stop {
@@ -117,7 +113,7 @@ impl Writer<'_> {
         } else {
             self.turn.learn(kind, reply, self.is_rehearsing())
         };
-        let object = object.map_err(|error| self.failure("read", &id, &unreadable(error)))?;
+        let object = object.map_err(|error| self.failure("read", &id, &error.into()))?;
         let is_gone = object.terminating && is_last_sight(reply);
         if is_gone && !self.is_audit() {
             self.turn.bury(&object);

@@ -1,7 +1,8 @@
 //! The order in which a plan's steps are committed, and when the rest of them have gone stale.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashSet;
 use futures::StreamExt;
 
 use super::{Stop, Writer};
