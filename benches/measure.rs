@@ -97,6 +97,14 @@ pub fn quantile(samples: &mut [f64], share: f64) -> f64 {
     samples[((samples.len() - 1) as f64 * share).round() as usize]
 }
 
+/// How often a measurement that varies from run to run is made.
+pub const ROUNDS: usize = 3;
+
+/// The median of each figure over the rounds.
+pub fn medians<const N: usize>(rounds: &[[f64; N]]) -> [f64; N] {
+    std::array::from_fn(|figure| quantile(&mut rounds.iter().map(|round| round[figure]).collect::<Vec<_>>(), 0.5))
+}
+
 /// Starts a Markdown table of kuberule against a peer.
 pub fn heading(title: &str, peer: &str) {
     println!("\n| {title} | kuberule | {peer} | ratio |\n|---|--:|--:|--:|");

@@ -17,7 +17,7 @@ use kuberule::{
 use serde_json::{Value, json};
 
 use crate::{
-    measure::{Scale, Usage, heading, kopf, quantile, row, send_all, start_go, start_kuberule, timed},
+    measure::{ROUNDS, Scale, Usage, heading, kopf, medians, quantile, row, send_all, start_go, start_kuberule, timed},
     support::{ControlPlane, Options, PATIENCE, Process, block_on},
 };
 
@@ -32,11 +32,13 @@ struct Stage {
     appeared: mpsc::Receiver<Instant>,
 }
 
-struct Figures {
+/// A controller that has converged from a cold start.
+struct Contestant {
+    // It stops before its control plane does.
+    process: Process,
+    stage: Stage,
     seconds: f64,
     usage: Usage,
-    latencies: Vec<f64>,
-    idle_cpu: f64,
 }
 
 fn namespace(name: String) -> (&'static str, String, Value) {
@@ -74,28 +76,24 @@ impl Stage {
         assert_eq!(list["items"].as_array().unwrap().iter().filter(is_right).count(), count);
     }
 
-    fn measure(&self, scale: Scale, start: impl FnOnce(&Self) -> Process) -> Figures {
+    fn run(self, start: impl FnOnce(&Self) -> Process) -> Contestant {
         let (process, seconds) = timed(|| {
-            let process = start(self);
+            let process = start(&self);
             self.wait_for(self.count);
             process
         });
         let usage = Usage::once_quiet(&process);
-        let one_more = |at| {
-            let ((method, path, body), started) = (namespace(format!("late-{at}")), Instant::now());
-            self.plane.request(method, &path, "application/json", &body).unwrap();
-            let took = self.wait_for(1) - started;
-            thread::sleep(Duration::from_millis(20));
-            took.as_secs_f64() * 1e3
-        };
-        let latencies: Vec<f64> = (0..scale.of(500)).map(one_more).collect();
-        self.check(self.count + latencies.len());
+        self.check(self.count);
+        Contestant { process, stage: self, seconds, usage }
+    }
 
-        let (rested, rest) = (Usage::once_quiet(&process), Duration::from_millis(scale.of(20_000) as u64));
-        thread::sleep(rest);
-        let idle_cpu = (Usage::of(&process).cpu_seconds - rested.cpu_seconds) / rest.as_secs_f64() * 1e3;
-        assert!(self.appeared.try_recv().is_err(), "a converged ConfigMap was written again");
-        Figures { seconds, usage, latencies, idle_cpu }
+    /// The milliseconds from asking for a namespace to seeing its ConfigMap.
+    fn one_more(&self, at: usize) -> f64 {
+        let ((method, path, body), started) = (namespace(format!("late-{at}")), Instant::now());
+        self.plane.request(method, &path, "application/json", &body).unwrap();
+        let took = self.wait_for(1) - started;
+        thread::sleep(Duration::from_millis(20));
+        took.as_secs_f64() * 1e3
     }
 
     fn rules(&self) -> String {
@@ -121,35 +119,69 @@ impl Stage {
     }
 }
 
+fn start_ours(stage: &Stage) -> Process {
+    start_kuberule(&stage.plane, &stage.rules())
+}
+
+fn start_publisher(stage: &Stage) -> Process {
+    start_go(&stage.plane, "root-ca-certificate-publisher-controller", &["--root-ca-file=bundle.crt"])
+}
+
+impl Contestant {
+    fn cold_start(&self) -> [f64; 3] {
+        [self.seconds, self.usage.cpu_seconds, self.usage.peak_mib]
+    }
+}
+
 pub fn run(scale: Scale) {
     let count = scale.of(2000);
-    let floor = Stage::new(count).floor();
-    let go = Stage::new(count).measure(scale, |stage| {
-        start_go(&stage.plane, "root-ca-certificate-publisher-controller", &["--root-ca-file=bundle.crt"])
-    });
-    let python = {
-        let stage = Stage::new(count);
-        let start = kopf(&stage.plane, "namespaces");
-        stage.measure(scale, |_| start())
-    };
+    let (mut floors, mut ours, mut go) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..scale.of(ROUNDS) {
+        floors.push(Stage::new(count).floor());
+        go.push(Stage::new(count).run(start_publisher).cold_start());
+        ours.push(Stage::new(count).run(start_ours).cold_start());
+    }
+    let (ours, go) = (medians(&ours), medians(&go));
+
     let stage = Stage::new(count);
-    let mut ours = stage.measure(scale, |stage| start_kuberule(&stage.plane, &stage.rules()));
-    let restarted = Usage::once_quiet(&start_kuberule(&stage.plane, &stage.rules()));
+    let start_kopf = kopf(&stage.plane, "namespaces");
+    let python = stage.run(|_| start_kopf());
+    let python_start = python.cold_start();
+    let all = [Stage::new(count).run(start_ours), Stage::new(count).run(start_publisher), python];
+
+    // They take turns, so that whatever else the machine does falls on all alike.
+    let (late, mut latencies) = (scale.of(1000), [(); 3].map(|()| Vec::new()));
+    for at in 0..late {
+        all.iter().zip(&mut latencies).for_each(|(it, latencies)| latencies.push(it.stage.one_more(at)));
+    }
+    all.iter().for_each(|it| it.stage.check(count + late));
+
+    let rest = Duration::from_millis(scale.of(20_000) as u64);
+    let rested = all.each_ref().map(|it| Usage::once_quiet(&it.process).cpu_seconds);
+    thread::sleep(rest);
+    let idle = [0, 1, 2].map(|at| (Usage::of(&all[at].process).cpu_seconds - rested[at]) / rest.as_secs_f64() * 1e3);
+    assert!(all.iter().all(|it| it.stage.appeared.try_recv().is_err()), "a converged ConfigMap was written again");
+
+    let [Contestant { process, stage, .. }, ..] = all;
+    drop(process);
+    let Usage { cpu_seconds, peak_mib, .. } = Usage::once_quiet(&start_ours(&stage));
     assert!(stage.appeared.try_recv().is_err(), "a restart wrote a ConfigMap again");
 
     heading(&format!("{count} namespaces"), "bare client");
-    row("cold start: time, s", ours.seconds, floor);
-    for (peer, mut theirs) in [("Go", go), ("kopf", python)] {
+    row("cold start: time, s", ours[0], quantile(&mut floors, 0.5));
+    for (at, peer, theirs) in [(1, "Go", go), (2, "kopf", python_start)] {
         heading(&format!("{count} namespaces"), peer);
-        row("cold start: time, s", ours.seconds, theirs.seconds);
-        row("cold start: CPU, s", ours.usage.cpu_seconds, theirs.usage.cpu_seconds);
-        row("cold start: peak memory, MiB", ours.usage.peak_mib, theirs.usage.peak_mib);
+        for (figure, what) in ["time, s", "CPU, s", "peak memory, MiB"].into_iter().enumerate() {
+            row(&format!("cold start: {what}"), ours[figure], theirs[figure]);
+        }
         for (what, share) in [("median", 0.5), ("p99", 0.99)] {
-            let [ours, theirs] = [&mut ours, &mut theirs].map(|figures| quantile(&mut figures.latencies, share));
+            let [ours, theirs] = [0, at].map(|at| quantile(&mut latencies[at], share));
             row(&format!("one new namespace: {what}, ms"), ours, theirs);
         }
-        row("idle: CPU, ms per s", ours.idle_cpu, theirs.idle_cpu);
+        row("idle: CPU, ms per s", idle[0], idle[at]);
     }
-    let Usage { cpu_seconds, peak_mib, .. } = restarted;
-    println!("\nA restart wrote no ConfigMap, and took {cpu_seconds:.2} s of CPU and {peak_mib:.1} MiB.");
+    println!(
+        "\nA restart on {} namespaces wrote no ConfigMap, and took {cpu_seconds:.2} s of CPU and {peak_mib:.1} MiB.",
+        count + late
+    );
 }

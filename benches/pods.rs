@@ -1,11 +1,11 @@
 //! 10,000 Pods in view of a rule that has next to nothing to do, and updates to them that call for no action.
 
-use std::fs;
+use std::{cell::Cell, fs};
 
 use serde_json::{Value, json};
 
 use crate::{
-    measure::{Scale, Usage, heading, kopf, row, send_all, start_go, start_kuberule},
+    measure::{ROUNDS, Scale, Usage, heading, kopf, medians, row, send_all, start_go, start_kuberule},
     support::{ControlPlane, Options, Process, eventually},
 };
 
@@ -14,7 +14,7 @@ rule: flag-failed-pods
 watch: {kind: Pod}
 when: object.status.phase == 'Failed'
 actions:
-  - patch: {metadata: {labels: {failed: 'true'}}}
+  - patch: {metadata: {labels: {LABEL: 'true'}}}
 ";
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -49,11 +49,12 @@ fn status(at: usize, phase: &str, restarts: usize) -> (&'static str, String, Val
     ("PATCH", format!("{PODS}/shop-{at}/status"), json!({"status": status}))
 }
 
-/// Its usage once it has synced, and the microseconds of CPU that each later update costs it.
-fn measure(plane: &ControlPlane, process: Process, updates: usize, round: usize) -> (Usage, f64) {
+/// Its peak memory and CPU once it has synced, and the microseconds of CPU that each later update costs it.
+fn measure(plane: &ControlPlane, process: Process, updates: usize, restarts: usize) -> [f64; 3] {
     let synced = Usage::once_quiet(&process);
-    send_all(plane, (1..=updates).map(|at| status(at, "Running", round)));
-    (synced, (Usage::once_quiet(&process).cpu_seconds - synced.cpu_seconds) / updates as f64 * 1e6)
+    send_all(plane, (1..=updates).map(|at| status(at, "Running", restarts)));
+    let update = (Usage::once_quiet(&process).cpu_seconds - synced.cpu_seconds) / updates as f64 * 1e6;
+    [synced.peak_mib, synced.cpu_seconds, update]
 }
 
 pub fn run(scale: Scale) {
@@ -61,29 +62,34 @@ pub fn run(scale: Scale) {
     send_all(&plane, (0..count).map(|at| ("POST", PODS.into(), pod(at))));
     send_all(&plane, (0..count).map(|at| status(at, if at == 0 { "Failed" } else { "Running" }, 0)));
 
-    let process = start_go(&plane, "pod-garbage-collector-controller", &[]);
-    let has_synced = |line: &str| line.contains("Caches are synced") && line.contains("GC");
-    eventually("the Go controller syncs", || {
-        fs::read_to_string(plane.dir().join("go.log")).unwrap().lines().any(has_synced)
-    });
-    let go = measure(&plane, process, updates, 1);
-
-    let ns = plane.within("default");
-    let flagged_by = |label: &str, process: Process, round| {
+    let (ns, restarts) = (plane.within("default"), Cell::new(0));
+    let measured = |process| measure(&plane, process, updates, restarts.replace(restarts.get() + 1) + 1);
+    let collector = || {
+        let process = start_go(&plane, "pod-garbage-collector-controller", &[]);
+        let has_synced = |line: &str| line.contains("Caches are synced") && line.contains("GC");
+        eventually("the Go controller syncs", || {
+            fs::read_to_string(plane.dir().join("go.log")).unwrap().lines().any(has_synced)
+        });
+        measured(process)
+    };
+    let flagged_by = |label: &str, process: Process| {
         eventually("the failed Pod is flagged", || {
             ns.field("Pod", "shop-0", &format!("/metadata/labels/{label}")).is_string()
         });
-        let figures = measure(&plane, process, updates, round);
+        let figures = measured(process);
         assert_eq!(ns.list("Pod", label).len(), 1);
         figures
     };
-    let python = flagged_by("kopf", kopf(&plane, "pods")(), 2);
-    let (ours, our_update) = flagged_by("failed", start_kuberule(&plane, RULE), 3);
+    let ours = |round| {
+        let label = format!("failed{round}");
+        flagged_by(&label, start_kuberule(&plane, &RULE.replace("LABEL", &label)))
+    };
+    let (go, ours): (Vec<_>, Vec<_>) = (0..scale.of(ROUNDS)).map(|round| (collector(), ours(round))).unzip();
+    let python = flagged_by("kopf", kopf(&plane, "pods")());
 
-    for (peer, (theirs, their_update)) in [("Go", go), ("kopf", python)] {
+    let names = ["peak memory, MiB", "CPU to sync, s", "CPU for an update that calls for no action, µs"];
+    for (peer, theirs) in [("Go", medians(&go)), ("kopf", python)] {
         heading(&format!("{count} Pods in view"), peer);
-        row("peak memory, MiB", ours.peak_mib, theirs.peak_mib);
-        row("CPU to sync, s", ours.cpu_seconds, theirs.cpu_seconds);
-        row("CPU for an update that calls for no action, µs", our_update, their_update);
+        names.iter().zip(medians(&ours)).zip(theirs).for_each(|((name, ours), theirs)| row(name, ours, theirs));
     }
 }
