@@ -157,10 +157,18 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let site = self.site().map(|site| format!("{site}: ")).unwrap_or_default();
         let help = self.help_text().map(|help| format!(" ({help})")).unwrap_or_default();
-        // Names from the input must not break the line or drive the terminal.
-        format!("{site}{}{help}", self.message())
+        OneLine(&format!("{site}{}{help}", self.message())).fmt(f)
+    }
+}
+
+/// Shows text with its control characters escaped, so that it can neither forge a line nor steer a terminal.
+pub struct OneLine<'a>(pub &'a str);
+
+impl fmt::Display for OneLine<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
             .chars()
-            .try_for_each(|c| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") })
+            .try_for_each(|c| if c.is_control() { write!(out, "{}", c.escape_debug()) } else { write!(out, "{c}") })
     }
 }
 
@@ -227,6 +235,11 @@ mod tests {
     #[test]
     fn display_is_always_one_line() {
         assert_eq!(Diagnostic::general("a\nb\x1b").to_string(), "a\\nb\\u{1b}");
+    }
+
+    #[test]
+    fn control_characters_are_escaped_and_the_rest_is_kept() {
+        assert_eq!(OneLine("a\nINFO \"é\"\r\x1b[2J\u{85}").to_string(), r#"a\nINFO "é"\r\u{1b}[2J\u{85}"#);
     }
 
     #[test]

@@ -10,19 +10,17 @@ use serde_json::Value;
 
 use super::{
     Error, InstanceArg,
-    error::has_colour,
+    error::{has_colour, problems},
     print::{Differ, Secrecy},
-    render::problems,
     rules::RuleArgs,
     trial::TrialArgs,
 };
 use crate::{
-    diagnostic::Diagnostic,
+    diagnostic::{Diagnostic, OneLine},
     engine::Settings,
     inspect::{Change, Preview, Trial},
     merge::Layered,
     object::{ObjectId, text},
-    process::logging::OneLine,
     yaml,
 };
 

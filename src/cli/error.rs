@@ -5,7 +5,11 @@ use std::{
     process::ExitCode,
 };
 
-use crate::{diagnostic::Diagnostic, engine::ApiError, process::client::ConnectError};
+use crate::{
+    diagnostic::Diagnostic,
+    engine::{ApiError, Engine, Trouble},
+    process::client::ConnectError,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -53,4 +57,28 @@ impl Error {
         }
         ExitCode::FAILURE
     }
+}
+
+/// What failed. What only waits, or is held back, is noted on stderr.
+pub fn problems(engine: &Engine) -> Vec<Diagnostic> {
+    let mut errors = Vec::new();
+    for (rule, status) in engine.rule_statuses() {
+        if status.held_back > 0 {
+            eprintln!(
+                "note: rule {rule} would hold back the removal of {} objects until that is confirmed",
+                status.held_back
+            );
+        }
+        errors.extend(status.obstacle.map(|obstacle| Diagnostic::general(format!("rule {rule}: {}", obstacle.text()))));
+    }
+    for (holder, trouble) in engine.troubles() {
+        match trouble {
+            Trouble::Failing(text) | Trouble::Fighting(text) => {
+                let error = engine.error_of(&holder).unwrap_or_else(|| Diagnostic::general(text));
+                errors.push(error.reworded(|message| format!("{holder}: {message}")));
+            }
+            Trouble::Waiting(text) | Trouble::Drifting(text) => eprintln!("note: {holder}: {text}"),
+        }
+    }
+    errors
 }

@@ -13,17 +13,14 @@ use serde_json::Value;
 
 use super::{Error, InstanceArg, rules::RuleArgs, trial::TrialArgs};
 use crate::{
-    diagnostic::Diagnostic,
+    diagnostic::{Diagnostic, OneLine},
     engine::{Engine, Settings},
     inspect::{self, Question, Section, Trial},
     live::{api, config_maps},
     load,
     memory::{Simulation, assume_absent_kinds, learn_kinds},
     object::{Name, ObjectId, Stored},
-    process::{
-        client::Clients,
-        logging::{self, OneLine},
-    },
+    process::{client::Clients, logging},
     rule::RuleSet,
     schema::{Catalog, Kind},
 };

@@ -7,14 +7,10 @@ use std::{
 
 use super::{Error, InstanceArg};
 use crate::{
-    diagnostic::Diagnostic,
+    diagnostic::{Diagnostic, OneLine},
     discovery::Discovery,
     live::release,
-    process::{
-        client::Connection,
-        lease::{self, Tenure},
-        logging::OneLine,
-    },
+    process::{client::Connection, lease, logging},
 };
 
 #[derive(clap::Args)]
@@ -29,11 +25,13 @@ pub struct Release {
 impl Release {
     pub async fn run(self) -> Result<ExitCode, Error> {
         let (clients, instance) = (self.connection.connect().await?, &self.instance.instance);
-        if lease::tenure(&clients, instance.name()).await == Tenure::Held {
+        if lease::is_renewed(&clients, instance.name()).await {
             let problem = format!("the instance {instance} is running, and would put its finalizers back");
             return Err(Diagnostic::general(problem).help("uninstall it first").into());
         }
         let catalog = Discovery::new(clients.own()).refresh(&[]).await.map_err(Error::other)?;
+        // Every kind is listed, so the server warns of each deprecated one.
+        let _quiet = logging::mute();
         let (mut count, mut errors) = (0, Vec::new());
         for kind in release::kinds(&catalog) {
             match release::finalizers(&clients.own(), kind, instance).await {

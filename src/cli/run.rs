@@ -74,7 +74,8 @@ impl Run {
             ..Settings::default()
         };
         // A dry run that took the Lease would stop the engine that it rehearses for.
-        let options = ElectionOptions { leader_elect: self.election.leader_elect && !self.dry_run, ..self.election };
+        let mut options = self.election;
+        options.leader_elect &= !self.dry_run;
         let election = options.start(&clients, self.instance.instance.name());
         let controller = Controller::new(&clients, election.leadership(), settings, self.controller.clone());
         let rules = self.rules.clone();
@@ -90,8 +91,12 @@ impl Run {
             admitter.until_ready().await;
             is_ready.store(true, Ordering::Relaxed);
         };
+        let work = async {
+            controller.run(stop).await;
+            live::state::store_last_status(&controller).await;
+        };
         let outcome = tokio::select! {
-            outcome = admitter.run(controller.run(stop)) => outcome,
+            outcome = admitter.run(work) => outcome,
             _ = futures::future::join(loader.run(&controller, changes), get_ready) => Ok(()),
         };
         election.resign().await;

@@ -9,9 +9,10 @@ use serde_json::json;
 
 use super::{Error, InstanceArg};
 use crate::{
+    diagnostic::OneLine,
     engine::RuleStatus,
     live::state,
-    process::{client::Connection, lease, logging::OneLine},
+    process::{client::Connection, lease},
     rule::Mode,
 };
 
@@ -34,7 +35,8 @@ enum Format {
     Json,
 }
 
-const HEADINGS: [&str; 8] = ["RULE", "BUNDLE", "MODE", "MATCHED", "WAITING", "FAILING", "HELD-BACK", "LAST ERROR"];
+const HEADINGS: [&str; 9] =
+    ["RULE", "BUNDLE", "MODE", "MATCHED", "HOLDS", "WAITING", "FAILING", "HELD-BACK", "LAST ERROR"];
 
 impl Status {
     pub async fn run(self) -> Result<ExitCode, Error> {
@@ -76,9 +78,9 @@ fn row(name: &str, rule: &RuleStatus) -> [String; HEADINGS.len()] {
         }
         (None, None) => String::new(),
     };
-    let [matched, waiting, failing, held_back] =
-        [rule.matched, rule.waiting, rule.failing, rule.held_back].map(|count| count.to_string());
-    [name, &rule.bundle, mode, &matched, &waiting, &failing, &held_back, &remark]
+    let [matched, holds, waiting, failing, held_back] =
+        [rule.matched, rule.holds, rule.waiting, rule.failing, rule.held_back].map(|count| count.to_string());
+    [name, &rule.bundle, mode, &matched, &holds, &waiting, &failing, &held_back, &remark]
         .map(|cell| if cell.is_empty() { "-".to_owned() } else { OneLine(cell).to_string() })
 }
 

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use crate::{
+    diagnostic::OneLine,
     eval::{Edit, Effect, Fragment, Halt, Plan, Reading, Stance, Step},
     merge::{Fields, Style},
     object::{Holder, ObjectId, Secrets},
-    process::logging::OneLine,
     rule::{Action, Mode, Rule},
     schema::Kind,
 };

@@ -1,6 +1,6 @@
 //! `admit` rules against a real cluster: answers the webhook from the engine's cache, and says which hooks it needs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::admission_world::Live;
 use super::{Accounts, Controller};
-use crate::admission::{Admission, Namespaces, Outcome, Request, Route, Verdict};
+use crate::admission::{Admission, Outcome, Request, Route, Verdict};
 use crate::diagnostic::Diagnostic;
 use crate::object::{KindRef, ObjectId};
 use crate::package::RULES_LABEL;
@@ -118,18 +118,8 @@ impl Admitter {
     /// It fails open, so that rules can be mended while the engine is down.
     fn rules_hook(&self) -> Option<Hook> {
         self.rules_check.as_ref().map(|_| Hook {
-            // No rule's name has a dot.
-            rule: "check.rules".into(),
-            mutates: false,
-            creates: false,
-            fails_closed: false,
-            group: String::new(),
-            version: "v1".into(),
-            plural: "configmaps".into(),
-            operations: BTreeSet::from([Operation::Create, Operation::Update]),
-            namespaces: Namespaces::Only([self.clients.namespace().into()].into()),
-            labels: RULES_LABEL.parse().unwrap_or_default(),
-            names: None,
+            operations: [Operation::Create, Operation::Update].into(),
+            ..Hook::on_config_maps("check.rules", self.clients.namespace(), RULES_LABEL)
         })
     }
 

@@ -68,6 +68,7 @@ impl World for Live<'_> {
     }
 
     fn evaluate_aside(&self, evaluate: impl FnOnce() -> Plan) -> Result<Plan, String> {
+        // Not the controller's turn: a request has only seconds, and must not wait behind a queue of long passes.
         static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let _turn = wait(self.deadline, async { Ok(ONE_AT_A_TIME.lock().await) })?;
         Ok(tokio::task::block_in_place(evaluate))

@@ -1,5 +1,7 @@
 //! Requests to the API server, as bytes in and bytes out. The engine parses only what it needs.
 
+pub(super) mod warnings;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -124,8 +126,12 @@ pub async fn send(
     }
     let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
     let request = http::Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-    let body = body.map(|body| serde_json::to_vec(&body)).transpose().map_err(|error| no_reply(&error))?;
-    read(open(client, request, body.map_or_else(Body::empty, Body::from)).await?).await
+    let bytes = body.as_ref().map(serde_json::to_vec).transpose().map_err(|error| no_reply(&error))?;
+    let response = open(client, request, bytes.map_or_else(Body::empty, Body::from)).await?;
+    let warned = if body.is_some() { warnings::of(response.headers()) } else { Vec::new() };
+    let reply = read(response).await?;
+    warnings::log_for_write(&warned, kind, name, body.as_deref(), &reply);
+    Ok(reply)
 }
 
 /// A PUT, with a subresource or a query as its `suffix`.

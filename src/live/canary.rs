@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{Namespaces, Request, Route},
+    admission::{Request, Route},
     object::fingerprint,
-    rule::{Operation, RuleSet},
+    rule::RuleSet,
     webhook::Hook,
 };
 
@@ -34,18 +34,9 @@ impl Canary {
         let version = fingerprint(&format!("{hooks:?}"));
         let awaited: BTreeSet<bool> = hooks.iter().map(|hook| hook.mutates).collect();
         hooks.extend(awaited.iter().map(|mutates| Hook {
-            // No rule's name has a dot.
-            rule: "test.canary".into(),
             mutates: *mutates,
-            creates: false,
             fails_closed: true,
-            group: String::new(),
-            version: "v1".into(),
-            plural: "configmaps".into(),
-            operations: [Operation::Create].into(),
-            namespaces: Namespaces::Only([home.into()].into()),
-            labels: format!("{LABEL}=v{version}").parse().unwrap_or_default(),
-            names: None,
+            ..Hook::on_config_maps("test.canary", home, &format!("{LABEL}=v{version}"))
         }));
         *self.0.lock() = State { rules: Some(rules), version, awaited };
     }

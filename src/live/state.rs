@@ -23,6 +23,8 @@ const FORMAT: &str = "1";
 /// The status is stored at most this often, and while the engine stays busy, this much less often.
 const STATUS_PAUSE: Duration = Duration::from_secs(1);
 const BUSY_STATUS_PAUSE: Duration = Duration::from_secs(5);
+/// How long an engine that is stopping tries to store its status.
+const LAST_STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub fn kind() -> Kind {
@@ -100,6 +102,30 @@ pub async fn run(controller: Controller, told: watch::Sender<Option<Inventory>>)
     let keeper =
         Keeper { controller, name, object: Value::Null, told, status_written: Instant::now(), status_revision: None };
     tokio::join!(source.mirror(copy), keeper.keep(seen));
+}
+
+/// For an engine that has stopped, whose last change came too soon after the one before to be stored.
+pub async fn store_last_status(controller: &Controller) {
+    let Controller { engine, remote, .. } = controller;
+    // With work left to do, the status is only a part of the picture.
+    if !engine.is_idle() || engine.settings().dry_run.is_some() || !remote.leadership.may_write() {
+        return;
+    }
+    let store = async {
+        let ((name, source), status) = (source(controller), serde_json::to_string(&engine.rule_statuses())?);
+        let stored = source.snapshot().await?.pop().unwrap_or_default();
+        if text(&stored, "/data/format") == FORMAT && text(&stored, "/data/status") != status {
+            let version = &stored["metadata"]["resourceVersion"];
+            let patch = json!({"metadata": {"resourceVersion": version}, "data": {"status": status}});
+            let reply =
+                api::send(&source.client, &kind(), &name, &Verb::Patch(Part::Object, patch), Manner::default()).await?;
+            events::announce(controller, &stored, &serde_json::from_slice(&reply)?).await;
+        }
+        Ok::<_, StateError>(())
+    };
+    if let Ok(Err(error)) = tokio::time::timeout(LAST_STATUS_TIMEOUT, store).await {
+        tracing::warn!("cannot store the last status: {error}");
+    }
 }
 
 impl Keeper {

@@ -3,23 +3,16 @@
 //! kube's `watcher` parses each object whole. This one hands over unparsed sections, so that the fields that no rule
 //! reads are only ever skipped.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
-    sync::Arc,
-    time::Duration,
-};
+use std::{borrow::Cow, collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
-use http::header::{ACCEPT, WARNING};
+use http::header::ACCEPT;
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::api::{self, encode};
+use super::api::{self, encode, warnings};
 use crate::{
     engine::ApiError,
     object::{Name, Outline, Query, Sections, Version, split},
@@ -79,18 +72,6 @@ fn is_expired(error: &ApiError) -> bool {
     error.code == 410 || error.message.contains("Too large resource version")
 }
 
-/// Logs once what the server says of a kind, such as that it is deprecated.
-fn log_warnings(response: &http::Response<Body>) {
-    const MOST: usize = 100;
-    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    for warning in response.headers().get_all(WARNING).iter().filter_map(|warning| warning.to_str().ok()) {
-        let mut logged = LOGGED.lock();
-        if logged.len() < MOST && logged.insert(warning.into()) {
-            tracing::warn!("the API server warns: {}", warning.trim_start_matches("299 - "));
-        }
-    }
-}
-
 impl Source {
     pub async fn follow(self, mut report: impl FnMut(Event)) {
         let (mut version, mut pause) = (None::<Version>, SHORTEST_RETRY);
@@ -130,7 +111,9 @@ impl Source {
         let partial =
             if self.metadata_only { format!("application/json;as={form};g=meta.k8s.io;v=v1,") } else { String::new() };
         let request = http::Request::get(uri).header(ACCEPT, format!("{partial}application/json"));
-        api::open(&self.client, request, Body::empty()).await.inspect(log_warnings)
+        api::open(&self.client, request, Body::empty())
+            .await
+            .inspect(|response| warnings::log_for_read(response.headers()))
     }
 
     pub(super) async fn list(&self, report: &mut impl FnMut(Event)) -> Result<Version, ApiError> {

@@ -1,6 +1,6 @@
 //! The world outside the in-memory cluster: it says what a script has told it to, and remembers the calls made to it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -134,17 +134,37 @@ impl Fact {
 #[derive(Default)]
 pub struct Script {
     facts: Vec<(Fact, Timestamp)>,
+    /// Where among `facts` those about probes and other clusters are, so that a feed need not go through them all.
+    places: HashMap<Subject, Vec<usize>>,
+    /// Each set of parameters by which one of those facts picks its targets.
+    parameter_sets: BTreeSet<Vec<String>>,
     /// The calls that have been made, failed attempts included.
     pub calls: Vec<Call>,
 }
 
-fn is_about(target: &Target, name: &str, with: &BTreeMap<String, Value>) -> bool {
-    target.name() == name && with.iter().all(|(key, value)| target.parameters().get(key) == scalar_text(value).as_ref())
-}
+/// An endpoint's name, and the values that some of its parameters have.
+type Subject = (String, Vec<(String, Option<String>)>);
 
 impl Script {
     pub fn tell(&mut self, fact: Fact, now: Timestamp) {
+        if let Fact::Probe(ProbeFact { endpoint: name, with, .. })
+        | Fact::Remote(RemoteFact { cluster: name, with, .. }) = &fact
+        {
+            let parameters = with.iter().map(|(key, value)| (key.clone(), scalar_text(value))).collect();
+            self.places.entry((name.clone(), parameters)).or_default().push(self.facts.len());
+            self.parameter_sets.insert(with.keys().cloned().collect());
+        }
         self.facts.push((fact, now));
+    }
+
+    /// In the order that they were told.
+    fn facts_about(&self, target: &Target) -> impl Iterator<Item = &(Fact, Timestamp)> {
+        let subject = |keys: &Vec<String>| -> Subject {
+            let parameters = keys.iter().map(|key| (key.clone(), target.parameters().get(key).cloned()));
+            (target.name().into(), parameters.collect())
+        };
+        let places = self.parameter_sets.iter().filter_map(|keys| self.places.get(&subject(keys))).flatten();
+        places.collect::<BTreeSet<_>>().into_iter().filter_map(|place| self.facts.get(*place))
     }
 
     pub fn show_feed(&self, engine: &Engine, feed: &Feed) {
@@ -160,11 +180,10 @@ impl Script {
     /// What the feed has come to after all that has been told. `None` if nothing was about it.
     fn reading(&self, feed: &Feed) -> Option<Result<Reading, String>> {
         let (mut streak, mut last) = (Streak::default(), None);
-        for (fact, time) in &self.facts {
+        for (fact, time) in self.facts_about(feed.target()) {
             match (fact, feed.question()) {
                 (Fact::Probe(fact), Question::Probe(probe))
-                    if is_about(feed.target(), &fact.endpoint, &fact.with)
-                        && fact.path.as_ref().is_none_or(|path| *path == probe.request.path) =>
+                    if fact.path.as_ref().is_none_or(|path| *path == probe.request.path) =>
                 {
                     let answer = match fact.error.clone() {
                         Some(error) => Answer::Silence { error },
@@ -174,9 +193,7 @@ impl Script {
                     let value = rounds.fold(None, |_, _| streak.count(probe, &answer));
                     last = value.map(|value| Ok(Reading { value, stale: false })).or(last);
                 }
-                (Fact::Remote(fact), Question::Remote(remote))
-                    if is_about(feed.target(), &fact.cluster, &fact.with) =>
-                {
+                (Fact::Remote(fact), Question::Remote(remote)) => {
                     let objects = fact.objects.iter().filter(|object| remote.selects(object)).cloned().collect();
                     last = Some(match (&fact.error, last) {
                         (None, _) => Ok(Reading { value: remote.value(objects, *time), stale: false }),

@@ -22,10 +22,9 @@ type Settings = (Option<Tls>, Connections);
 pub(super) struct Clients(Mutex<HashMap<Settings, Weak<Client>>>);
 
 impl Clients {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the Kubernetes client uses it too")]
     pub fn new() -> Self {
         // It is an error only if a provider is installed already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = crate::process::crypto_provider().install_default();
         Self(Mutex::default())
     }
 

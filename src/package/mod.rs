@@ -12,7 +12,7 @@ use crate::{filters::slug, object::Instance};
 /// Marks a ConfigMap as a bundle, whatever its value.
 pub const RULES_LABEL: &str = "kuberule.dev/rules";
 
-/// Keeps a bundle to one of the instances in its namespace.
+/// Keeps a bundle to one of the instances in its namespace. On a role or a binding, it says whose that is.
 pub const INSTANCE_LABEL: &str = "kuberule.dev/instance";
 
 /// Where the engine runs. The defaults are those of `deploy/install.yaml`.

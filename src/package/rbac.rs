@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    Installation,
+    INSTANCE_LABEL, Installation,
     grants::{Grants, Objects},
     object_name,
 };
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+/// Lets a bundle's roles and bindings be found once its files are gone.
+const BUNDLE_LABEL: &str = "kuberule.dev/bundle";
 
 #[derive(Debug)]
 pub struct Rights {
@@ -51,6 +53,11 @@ pub fn derive(bundle: &CompiledBundle, catalog: &Catalog, engine: &Installation)
             Objects { group: "", resource: "serviceaccounts", namespace: Some(namespace), name: Some(account) };
         grants.add(account, &["impersonate"]);
         objects.extend(roles(&format!("{name}:account"), &grants, own));
+    }
+    let (slug, instance) = (object_name(&bundle.name), engine.instance.clone().unwrap_or_default());
+    let within_limit = slug.get(..63).unwrap_or(&slug).trim_end_matches('-');
+    for object in &mut objects {
+        object["metadata"]["labels"] = json!({BUNDLE_LABEL: within_limit, INSTANCE_LABEL: instance.name()});
     }
     unknown.dedup();
     Rights { objects, warnings: deriver.warnings, unknown }
@@ -131,9 +138,20 @@ impl Deriver<'_> {
             }
         }
         if kind.group == RBAC && rule.mode != Mode::Audit && (need.access.is_marking() || need.access == Access::Edit) {
-            self.allow_granting(rule, &kind, objects);
+            match bound_roles(rule, need).filter(|_| kind.kind.ends_with("RoleBinding")) {
+                Some(roles) => self.allow_binding(rule, &roles, objects),
+                None => self.allow_granting(rule, &kind, objects),
+            }
         }
         Ok(())
+    }
+
+    fn allow_binding(&mut self, rule: &Rule, roles: &[&(String, String)], objects: Objects) {
+        for (kind, name) in roles {
+            let resource = if kind == "Role" { "roles" } else { "clusterroles" };
+            self.grants.add(Objects { resource, name: Some(name), ..objects }, &["bind"]);
+            self.warnings.insert(format!("the rule {} gets `bind` on the {kind} {name}, and can grant it", rule.name));
+        }
     }
 
     /// The API server lets nobody hand out rights that they lack, except with these verbs.
@@ -169,4 +187,20 @@ fn deletes(rule: &Rule, name: &KindRef, kind: &Kind) -> bool {
         }
         _ => false,
     })
+}
+
+/// The roles that a rule's own bindings name, if all are known at load. Someone else's binding may name any.
+fn bound_roles<'a>(rule: &'a Rule, need: &Need) -> Option<Vec<&'a (String, String)>> {
+    if !matches!(need.access, Access::Apply | Access::Create) {
+        return None;
+    }
+    let mut roles = Vec::new();
+    for action in rule.all_actions() {
+        if let Effect::Apply(output) | Effect::Create(output) = &action.effect
+            && output.kinds.iter().any(|(written, _)| *written == need.kind)
+        {
+            roles.extend(output.bound_roles.as_ref()?);
+        }
+    }
+    Some(roles)
 }

@@ -27,7 +27,9 @@ impl Shipped {
 
     /// Writes a bundle with its scenarios, and the shared templates and CRDs that they use. Returns how many files.
     pub fn write(&self, name: &str, target: &Path) -> Result<usize, Diagnostic> {
-        let Some(bundle) = self.rules.get_dir(name) else {
+        let Some(bundle) =
+            self.rules.get_dir(name).filter(|_| self.names().contains(&name.trim_end_matches('/').into()))
+        else {
             let known = self.names().join(", ");
             return Err(
                 Diagnostic::general(format!("no bundle `{name}` is shipped")).help(format!("choose from {known}"))
@@ -69,12 +71,13 @@ impl Shipped {
     }
 }
 
-/// A directory without rule files of its own only groups bundles.
+/// A directory without rule files of its own groups bundles, which can be had together or one by one.
 fn bundles(group: &Dir) -> Vec<String> {
     let is_bundle =
         |directory: &Dir| directory.files().any(|file| file.path().extension().is_some_and(|it| it == "yaml"));
     let within = |directory: &Dir| {
-        if is_bundle(directory) { vec![directory.path().display().to_string()] } else { bundles(directory) }
+        let members = if is_bundle(directory) { Vec::new() } else { bundles(directory) };
+        std::iter::once(directory.path().display().to_string()).chain(members)
     };
     group.dirs().flat_map(within).collect()
 }

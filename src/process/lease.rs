@@ -27,6 +27,9 @@ use super::{client::Clients, leadership::Leadership, positive_duration, root_cau
 /// Keeps a server that ends every watch at once from being asked in a tight loop.
 const REWATCH_PAUSE: Duration = Duration::from_millis(100);
 
+/// How often an onlooker reads a Lease that it waits for.
+const LOOK_PAUSE: Duration = Duration::from_millis(250);
+
 /// Whether to hold an election, and its timing.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Leader election")]
@@ -37,15 +40,15 @@ pub struct ElectionOptions {
 
     /// How long a standby waits for a silent leader
     #[arg(long, env = "KUBERULE_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = positive_duration)]
-    pub lease_duration: Duration,
+    lease_duration: Duration,
 
     /// How long a leader goes on writing without a renewal
     #[arg(long, env = "KUBERULE_RENEW_DEADLINE", default_value = "10s", value_name = "DURATION", value_parser = positive_duration)]
-    pub renew_deadline: Duration,
+    renew_deadline: Duration,
 
     /// The pause between renewals, and after a failed try
     #[arg(long, env = "KUBERULE_RETRY_PERIOD", default_value = "2s", value_name = "DURATION", value_parser = positive_duration)]
-    pub retry_period: Duration,
+    retry_period: Duration,
 }
 
 /// Timing under which two processes could write at once, or none for long.
@@ -138,13 +141,38 @@ pub enum Tenure {
 
 /// Good for advice only, as it compares this machine's clock with the leader's.
 pub async fn tenure(clients: &Clients, instance: &str) -> Tenure {
-    let api = Api::<Lease>::namespaced(clients.own(), clients.namespace());
-    let Ok(lease) = api.get(&name(instance)).await else { return Tenure::Unknown };
-    let is_fresh = |spec: &LeaseSpec| {
-        let age = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0).as_secs());
-        age.zip(spec.lease_duration_seconds).is_some_and(|(age, duration)| age < duration.into())
+    match look(clients, instance).await {
+        Some(lease) if time_left(&lease).is_some() => Tenure::Held,
+        Some(_) => Tenure::Vacant,
+        None => Tenure::Unknown,
+    }
+}
+
+/// Waits until a held Lease is renewed or runs out: a leader that lost its rights as it stopped could not give it up.
+pub async fn is_renewed(clients: &Clients, instance: &str) -> bool {
+    let Some(first) = look(clients, instance).await else { return false };
+    let Some(left) = time_left(&first) else { return false };
+    tracing::info!("waiting up to {}s to see whether the Lease is renewed", left.as_secs_f64().ceil());
+    let change = async {
+        loop {
+            sleep(LOOK_PAUSE).await;
+            if let Some(lease) = look(clients, instance).await.filter(|lease| lease.spec != first.spec) {
+                return holder(&lease).is_some();
+            }
+        }
     };
-    if holder(&lease).is_some() && lease.spec.as_ref().is_some_and(is_fresh) { Tenure::Held } else { Tenure::Vacant }
+    timeout(left, change).await.unwrap_or(false)
+}
+
+async fn look(clients: &Clients, instance: &str) -> Option<Lease> {
+    Api::namespaced(clients.own(), clients.namespace()).get(&name(instance)).await.ok()
+}
+
+/// Of the holder's term, by this machine's clock.
+fn time_left(lease: &Lease) -> Option<Duration> {
+    let spec = holder(lease).and(lease.spec.as_ref())?;
+    let age = Timestamp::now().duration_since(spec.renew_time.as_ref()?.0).try_into().unwrap_or_default();
+    Duration::from_secs(spec.lease_duration_seconds?.try_into().ok()?).checked_sub(age)
 }
 
 fn holder(lease: &Lease) -> Option<&str> {

@@ -1,22 +1,24 @@
 //! Logs on stderr, one line for each record.
 
-use std::{
-    fmt::{self, Write},
-    io,
-};
+use std::{fmt, io};
 
 use opentelemetry_sdk::trace::SdkTracerProvider;
-use tracing::{Level, field::Field};
+use tracing::{
+    Event, Level, Subscriber,
+    field::Field,
+    subscriber::{DefaultGuard, NoSubscriber},
+};
 use tracing_subscriber::{
     Layer,
     field::MakeExt,
-    filter::Targets,
+    filter::{Targets, filter_fn},
     fmt::format::{Writer, debug_fn},
-    layer::SubscriberExt,
+    layer::{Context, SubscriberExt},
     util::SubscriberInitExt,
 };
 
 use super::traces;
+use crate::{diagnostic::OneLine, rule::WARN_EVENT};
 
 /// What to log, and how.
 #[derive(Debug, Clone, clap::Args)]
@@ -28,11 +30,11 @@ pub struct LogOptions {
 
     /// The shape of each line
     #[arg(long, env = "KUBERULE_LOG_FORMAT", default_value = "text", value_name = "FORMAT", global = true)]
-    pub log_format: LogFormat,
+    log_format: LogFormat,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum LogFormat {
+enum LogFormat {
     Text,
     Json,
 }
@@ -73,9 +75,30 @@ impl LogOptions {
 }
 
 /// Silences this thread below `debug`, for a command that reports the outcome itself.
-pub fn mute() -> Option<tracing::subscriber::DefaultGuard> {
-    (!tracing::enabled!(Level::DEBUG))
-        .then(|| tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new()))
+pub fn mute() -> Option<DefaultGuard> {
+    below_debug(NoSubscriber::new())
+}
+
+/// As [`mute`], but what `warn` actions say is printed.
+pub fn mute_all_but_warn_actions() -> Option<DefaultGuard> {
+    below_debug(tracing_subscriber::registry().with(WarnActions.with_filter(filter_fn(|it| it.name() == WARN_EVENT))))
+}
+
+fn below_debug(subscriber: impl Subscriber + Send + Sync) -> Option<DefaultGuard> {
+    (!tracing::enabled!(Level::DEBUG)).then(|| tracing::subscriber::set_default(subscriber))
+}
+
+struct WarnActions;
+
+impl<S: Subscriber> Layer<S> for WarnActions {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let (mut holder, mut message) = (String::new(), String::new());
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
+            "holder" => holder = format!("{value:?}"),
+            _ => message = format!("{value:?}"),
+        });
+        eprintln!("warning: {}: {}", OneLine(&holder), OneLine(&message));
+    }
 }
 
 /// Libraries stay silent at every level: kube logs whole response bodies, which may be Secrets.
@@ -88,25 +111,4 @@ fn write_field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> 
         write!(line, "{field}=")?;
     }
     write!(line, "{}", OneLine(&format!("{value:?}")))
-}
-
-/// Shows text with its control characters escaped, so that it can neither forge a line nor steer a terminal.
-pub struct OneLine<'a>(pub &'a str);
-
-impl fmt::Display for OneLine<'_> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .chars()
-            .try_for_each(|c| if c.is_control() { write!(out, "{}", c.escape_debug()) } else { out.write_char(c) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn control_characters_are_escaped_and_the_rest_is_kept() {
-        assert_eq!(OneLine("a\nINFO \"é\"\r\x1b[2J\u{85}").to_string(), r#"a\nINFO "é"\r\u{1b}[2J\u{85}"#);
-    }
 }

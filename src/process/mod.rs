@@ -23,3 +23,8 @@ pub fn positive_duration(text: &str) -> Result<Duration, String> {
 pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
 }
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what the Kubernetes client uses too")]
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

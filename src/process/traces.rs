@@ -25,8 +25,7 @@ pub(super) fn provider() -> Result<Option<SdkTracerProvider>, ExporterBuildError
         return Ok(None);
     }
     // The exporter's HTTP client takes the process's default. An error means that one is installed already.
-    #[expect(deprecated, reason = "ring is the provider that kube is built with")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = super::crypto_provider().install_default();
     let exporter = SpanExporter::builder().with_http().build()?;
     let service = variable("OTEL_SERVICE_NAME").unwrap_or_else(|| "kuberule".to_owned());
     let resource = Resource::builder().with_service_name(service).build();

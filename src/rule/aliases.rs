@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Compiler, bundle::shared_entries, scalar_text, syntax::AliasSpec};
+use super::{
+    Compiler,
+    bundle::shared_entries,
+    selector::{blank, name_text},
+    syntax::AliasSpec,
+};
 use crate::{diagnostic::Diagnostic, object::KindRef, units::json::one_or_many, yaml::Node};
 
 #[derive(Clone, Debug)]
@@ -19,9 +24,11 @@ impl Compiler<'_> {
     pub(super) fn compile_aliases(&self, shared: &[Node]) -> Result<Aliases, Diagnostic> {
         let alias = |(name, node): (String, Node)| {
             let spec: AliasSpec = node.parse()?;
-            let namespace = node.get("namespace").map(|node| self.constant(&node)).transpose()?;
+            let namespace = node.get("namespace").map(|node| {
+                Some(name_text(&self.constant(&node)?, &node)?).filter(|it| !it.is_empty()).ok_or_else(|| blank(&node))
+            });
             let kind = KindRef { kind: spec.kind.unwrap_or_else(|| name.clone()), api_version: spec.api_version };
-            Ok((name, Alias { kind, namespace: namespace.as_ref().and_then(scalar_text) }))
+            Ok((name, Alias { kind, namespace: namespace.transpose()? }))
         };
         shared_entries(shared, "kinds")?.into_iter().map(alias).collect()
     }

@@ -1,6 +1,6 @@
 //! Compiles the documents of one bundle.
 
-use std::{rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use serde_json::{Value, json};
 
@@ -97,6 +97,7 @@ fn compile_documents(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundl
         shared: Definitions::compile(&shared, &compiler)?,
         digest: fingerprint(&(
             shared.iter().map(Node::value).collect::<Vec<_>>(),
+            &values,
             compiler.files.take(),
             endpoints.digest(),
             &account,
@@ -104,7 +105,7 @@ fn compile_documents(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundl
         account,
     };
     super::analysis::check_shared(&surroundings.shared)?;
-    let rules = all(of(&["rule"]).map(|node| rules(node, &values, &compiler, &surroundings)))?;
+    let rules = all(of(&["rule"]).map(|node| rules(node, &compiler, &surroundings)))?;
     let rules: Vec<_> = rules.into_iter().flatten().collect();
     super::set::check_names(&rules)?;
     let switches =
@@ -129,32 +130,31 @@ fn compile_documents(bundle: &Bundle, overrides: &Value) -> Result<CompiledBundl
 }
 
 /// The rules that a document makes: one, or one for each item of its `each`, less those that are not enabled.
-fn rules(
-    node: &Node,
-    values: &Value,
-    compiler: &Compiler,
-    bundle: &Surroundings,
-) -> Result<Vec<Arc<Rule>>, Diagnostic> {
+fn rules(node: &Node, compiler: &Compiler, bundle: &Surroundings) -> Result<Vec<Arc<Rule>>, Diagnostic> {
     let spec: syntax::RuleSpec = node.parse()?;
     let with_item = |item: &minijinja::Value| {
         charge_for_compiling(node)?;
-        work::keep(work::size(values)).map_err(|exceeded| exceeded.at(&node.site()))?;
-        let mut values = values.clone();
         let item = to_json(item).map_err(|error| node.site().error(error.to_string()))?;
-        values[spec.item.as_deref().unwrap_or("item")] = item;
-        Ok(to_template(&json!({ "values": values })))
+        // Only the top level is copied. What lies under it is shared.
+        let all = compiler.values();
+        let entries = all.as_object().and_then(|values| values.try_iter_pairs());
+        let mut values: BTreeMap<_, _> = entries.into_iter().flatten().collect();
+        work::keep(work::MAP_BYTES + values.len() * size_of::<[minijinja::Value; 2]>())
+            .map_err(|exceeded| exceeded.at(&node.site()))?;
+        values.insert(spec.item.as_deref().unwrap_or("item").into(), to_template(&item));
+        Ok((minijinja::Value::from_pairs([("values", minijinja::Value::from_object(values))]), item))
     };
     let contexts: Result<Vec<_>, Diagnostic> = match (node.get("each"), node.get("as")) {
         (Some(each), _) => values::items(&each, compiler)?.iter().map(with_item).collect(),
         (None, Some(name)) => Err(name.key_site().error("`as` needs an `each`")),
-        (None, None) => Ok(vec![compiler.constants.clone()]),
+        (None, None) => Ok(vec![(compiler.constants.clone(), Value::Null)]),
     };
     let mut rules = Vec::new();
-    for constants in contexts? {
+    for (constants, item) in contexts? {
         // A rule that is off may rest on values that are not set.
         if is_enabled(node, &constants)? {
             let compiler = Compiler { constants, files: Rc::default(), ..compiler.clone() };
-            rules.push(Rule::compile(node, &compiler, bundle)?.into());
+            rules.push(Rule::compile(node, &item, &compiler, bundle)?.into());
         }
     }
     Ok(rules)

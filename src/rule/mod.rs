@@ -40,9 +40,12 @@ use crate::{
     endpoint::Endpoints,
     load::TemplateFiles,
     object::{fingerprint, is_dns_label},
-    template::{Expression, File, Tree, to_json},
+    template::{Expression, File, Tree},
     yaml::Node,
 };
+
+/// The name of the log event that a `warn` action makes outside admission.
+pub const WARN_EVENT: &str = "warn action";
 
 /// Tells apart the selectors and actions of one bundle.
 pub type Id = u32;
@@ -143,7 +146,13 @@ fn expression(node: &Node, key: &str) -> Result<Option<Expression>, Diagnostic> 
 }
 
 impl Rule {
-    fn compile(node: &Node, compiler: &Compiler, bundle: &bundle::Surroundings) -> Result<Self, Diagnostic> {
+    /// `item` is that of the document's `each`, or null.
+    fn compile(
+        node: &Node,
+        item: &Value,
+        compiler: &Compiler,
+        bundle: &bundle::Surroundings,
+    ) -> Result<Self, Diagnostic> {
         let spec: syntax::RuleSpec = node.parse()?;
         let at = |key: &str| node.get(key).map_or_else(|| node.site(), |value| value.key_site());
         let name = node.get("rule").map(|name| compiler.constant(&name)).transpose()?;
@@ -200,8 +209,7 @@ impl Rule {
         rule.check_actions()?;
         rule.facts = analysis::analyse(&rule)?;
         rule.needs = needs::of(&rule);
-        let (values, files) = (to_json(&rule.values).ok(), compiler.files.take());
-        rule.digest = fingerprint(&(node.value(), &bundle.digest, values, files, &rule.facts.clocks));
+        rule.digest = fingerprint(&(node.value(), &bundle.digest, item, compiler.files.take(), &rule.facts.clocks));
         Ok(rule)
     }
 

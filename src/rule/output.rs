@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Body, Compiler, Part, action::is_template, scalar_text, syntax::ActionSpec};
+use super::{Body, Compiler, Part, action::is_template, scalar_text, selector::name_text, syntax::ActionSpec};
 use crate::{diagnostic::Diagnostic, object::KindRef, schema::Kind, template::Read, yaml::Node};
 
 /// Keys by which deployment tools know their own objects, and would claim a copy.
@@ -52,6 +52,8 @@ pub struct Output {
     pub namespace_reads: Vec<Read>,
     /// The tracking keys that the author did not write, and which can therefore only have been copied.
     pub copied_keys: Vec<&'static str>,
+    /// The kind and name of each role that it binds, if all are known at load.
+    pub bound_roles: Option<BTreeSet<(String, String)>>,
     pub adopt: bool,
     pub owned: bool,
     prune: Option<bool>,
@@ -76,13 +78,13 @@ impl Output {
             kinds: Vec::new(),
             namespace: action
                 .get("namespace")
-                .map(|node| compiler.constant(&node))
+                .map(|node| name_text(&compiler.constant(&node)?, &node))
                 .transpose()?
-                .as_ref()
-                .and_then(scalar_text),
+                .filter(|namespace| !namespace.is_empty()),
             authored_namespaces: BTreeSet::new(),
             namespace_reads: Vec::new(),
             copied_keys: Vec::new(),
+            bound_roles: None,
             adopt: spec.adopt,
             owned: spec.owned,
             prune: spec.prune,
@@ -103,6 +105,7 @@ impl Output {
             }
             Body::Inline(..) => {
                 let nodes = if body.value().is_array() { body.items() } else { vec![body.clone()] };
+                output.bound_roles = bound_roles(&nodes, compiler);
                 (
                     nodes.iter().map(|node| output.scan_manifest(node, compiler)).collect::<Result<_, _>>()?,
                     body.value().to_string(),
@@ -184,4 +187,12 @@ impl Output {
         }
         place
     }
+}
+
+fn bound_roles(manifests: &[Node], compiler: &Compiler) -> Option<BTreeSet<(String, String)>> {
+    let fixed = |node: &Node, key| compiler.part(&node.get(key)?).ok()?.fixed().and_then(scalar_text);
+    let may_bind = |manifest: &&Node| fixed(manifest, "kind").is_none_or(|kind| kind.ends_with("RoleBinding"));
+    let role =
+        |manifest: &Node| manifest.get("roleRef").and_then(|role| fixed(&role, "kind").zip(fixed(&role, "name")));
+    manifests.iter().filter(may_bind).map(role).collect()
 }

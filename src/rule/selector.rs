@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Compiler, Id, syntax::SelectorSpec};
+use super::{Compiler, Id, action::is_template, syntax::SelectorSpec};
 use crate::{
     diagnostic::{Diagnostic, Site},
     endpoint::Collection,
     object::{DOMAIN, FieldPath, KindRef, Projection, Query, fingerprint},
-    template::{Expression, Read, Tree},
+    template::{Expression, Read, Tree, to_json},
     units::{
         json::{one_or_many, scalar_text},
         jsonpath::JsonPath,
         labels,
     },
-    yaml::Node,
+    yaml::{Node, type_name},
 };
 
 /// A value that is either known at load or rendered for each evaluation.
@@ -85,7 +85,58 @@ pub fn is_collection(api_version: &str) -> bool {
         .is_some_and(|rest| rest.ends_with(".endpoints."))
 }
 
+/// YAML reads `no` as a boolean and `1.10` as 1.1, so of the other types only a whole number can be meant as a name.
+pub(super) fn name_text(value: &Value, node: &Node) -> Result<String, Diagnostic> {
+    if value.is_null() || value.is_string() || value.is_u64() {
+        return Ok(scalar_text(value).unwrap_or_default());
+    }
+    let key = node.key().unwrap_or_default();
+    let error = node.site().error(format!("a name under `{key}` must be a string, not {}", type_name(value)));
+    Err(match key {
+        _ if scalar_text(value).is_some() => error.help("put it in quotes"),
+        "name" | "kind" => error.help(format!("for several, use `{key}s`")),
+        "namespace" => error.help("for several, give the rule an `each`, or say `\"*\"` and test it in `when`"),
+        _ => error,
+    })
+}
+
+/// A key with nothing in it must not come to mean every object.
+pub(super) fn blank(node: &Node) -> Diagnostic {
+    let key = node.key().unwrap_or_default();
+    let help = if key == "namespace" { "say `\"*\"` for every namespace" } else { "give it a value, or remove it" };
+    node.key_site().error(format!("`{key}` is blank")).help(help)
+}
+
 impl Compiler<'_> {
+    /// A part that is one name. If that is known at load, it is a string, and empty for none.
+    fn name(&self, node: &Node) -> Result<Part, Diagnostic> {
+        match self.part(node)? {
+            Part::Fixed(value) => Ok(Part::Fixed(name_text(&value, node)?.into())),
+            templated => name_text(node.value(), node).map(|_| templated),
+        }
+    }
+
+    fn names(&self, node: &Node) -> Result<Part, Diagnostic> {
+        let part = self.part(node)?;
+        match part.fixed().unwrap_or(node.value()) {
+            Value::Array(names) => names.iter().try_for_each(|name| name_text(name, node).map(drop))?,
+            Value::String(_) if part.fixed().is_none() => {}
+            _ => return Err(node.site().error("`names` is a list")),
+        }
+        Ok(part)
+    }
+
+    fn owner(&self, selector: &Node) -> Result<Option<Expression>, Diagnostic> {
+        let Some(owner) = super::expression(selector, "ownedBy")? else { return Ok(None) };
+        let is_known = owner.reads().iter().all(|read| read.variable == "values");
+        match is_known.then(|| to_json(&owner.eval(&self.constants).ok()?).ok()).flatten() {
+            Some(value @ (Value::Array(_) | Value::Number(_) | Value::Bool(_))) => {
+                Err(owner.site().error(format!("`ownedBy` must be an object or a UID, not {}", type_name(&value))))
+            }
+            _ => Ok(Some(owner)),
+        }
+    }
+
     fn kind(&self, kind: &str, api_version: Option<&str>) -> KindRef {
         if let Some(alias) = self.aliases.get(kind).filter(|_| api_version.is_none()) {
             return alias.kind.clone();
@@ -99,6 +150,7 @@ impl Compiler<'_> {
         let listed = self.constant(node)?;
         let kind = |entry: &Value| match entry {
             Value::String(kind) => Ok(self.kind(kind, None)),
+            _ if !entry["apiVersion"].is_null() && !entry["apiVersion"].is_string() => Err(bad()),
             _ => Ok(self.kind(entry["kind"].as_str().ok_or_else(bad)?, entry["apiVersion"].as_str())),
         };
         listed.as_array().ok_or_else(bad)?.iter().map(kind).collect()
@@ -115,8 +167,14 @@ impl Selector {
     pub(super) fn subject(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
         let selector =
             if node.key() == Some("watch") { Self::lookup(node, compiler) } else { Self::compile(node, compiler) }?;
-        if let Some(optional) = node.get("optional") {
-            return Err(optional.key_site().error("only a lookup can be `optional`"));
+        if let Some((key, node)) = ["optional", "ownedBy"].iter().find_map(|key| Some((key, node.get(key)?))) {
+            return Err(node.key_site().error(format!("only a lookup can have `{key}`")));
+        }
+        // A lookup takes these to match nothing.
+        for part in ["kind", "namespace"].iter().filter_map(|key| node.get(key)) {
+            if compiler.name(&part)?.fixed().is_some_and(|name| name == "") {
+                return Err(blank(&part));
+            }
         }
         let templated = selector.reads().next().map(|read| (read.variable.clone(), read.site.clone()));
         match templated {
@@ -127,20 +185,26 @@ impl Selector {
     }
 
     fn compile(node: &Node, compiler: &Compiler) -> Result<Self, Diagnostic> {
-        let part = |key: &str| {
-            node.get(key).filter(|node| !node.value().is_null()).map(|node| compiler.part(&node)).transpose()
-        };
+        let mut narrowing = ["kind", "namespace", "fields", "ownedBy"].iter().filter_map(|key| node.get(key));
+        if let Some(part) = narrowing.find(|part| part.value().is_null()) {
+            return Err(blank(&part));
+        }
+        let part = |key: &str| node.get(key).map(|node| compiler.name(&node)).transpose();
         let template = |part: &Option<Part>| match part {
             Some(Part::Templated(tree)) => Some(tree.clone()),
             _ => None,
         };
         let (kind, api_version) = (part("kind")?, part("apiVersion")?);
+        let api_version = api_version.filter(|version| version.fixed().is_none_or(|version| version != ""));
         let fixed_version = api_version.as_ref().and_then(Part::fixed).and_then(Value::as_str);
         let kinds = match (kind.as_ref().and_then(Part::fixed).and_then(Value::as_str), node.get("kinds")) {
             (Some(kind), None) if template(&api_version).is_none() => vec![compiler.kind(kind, fixed_version)],
             (fixed, Some(kinds)) => {
                 let mut kinds = compiler.kinds(&kinds)?;
                 kinds.retain(|kind| fixed.is_none_or(|fixed| kind.kind == fixed));
+                if kinds.is_empty() && fixed.is_some_and(|fixed| !fixed.is_empty()) {
+                    return Err(node.site().error("this `kind` is not among its `kinds`"));
+                }
                 kinds
                     .iter_mut()
                     .filter(|kind| kind.api_version.is_none())
@@ -162,14 +226,11 @@ impl Selector {
             }
             (namespace, _) => namespace,
         };
-        let names = match (part("name")?, part("names")?) {
+        let names = match (node.get("name"), node.get("names")) {
             (Some(_), Some(_)) => return Err(node.site().error("give `name` or `names`, not both")),
-            (_, Some(Part::Fixed(names))) if !names.is_array() => return Err(node.site().error("`names` is a list")),
-            (Some(name), _) => Names::One(name),
-            (_, Some(names)) => Names::Many(names),
-            // A `name:` left blank must not select everything.
-            _ if node.get("name").or_else(|| node.get("names")).is_some() => Names::One(Part::Fixed("".into())),
-            _ => Names::Any,
+            (Some(name), _) => Names::One(compiler.name(&name)?),
+            (_, Some(names)) => Names::Many(compiler.names(&names)?),
+            (None, None) => Names::Any,
         };
         let filter = node.get("where").map(|node| {
             JsonPath::parse(node.value().as_str().unwrap_or_default())
@@ -187,20 +248,22 @@ impl Selector {
             fixed: Query::default(),
             labels: None,
             fields: Vec::new(),
-            owned_by: super::expression(node, "ownedBy")?,
+            owned_by: compiler.owner(node)?,
             filter: filter.transpose()?,
             cross_namespace: false,
             is_optional: false,
         };
         node.get("labels").map(|labels| selector.compile_labels(&labels, compiler)).transpose()?;
         for (path, value) in node.get("fields").iter().flat_map(Node::entries) {
-            match compiler.part(&value)? {
+            if is_template(&path) {
+                return Err(value.key_site().error("the path of a field cannot be a template"));
+            }
+            let part = compiler.part(&value)?;
+            let text = scalar_text(part.fixed().unwrap_or(value.value()))
+                .ok_or_else(|| value.site().error("a field is compared with a string, number or boolean"))?;
+            match part {
                 Part::Templated(tree) => selector.fields.push((FieldPath::parse(&path), tree)),
-                Part::Fixed(fixed) => {
-                    let text = scalar_text(&fixed)
-                        .ok_or_else(|| value.site().error("a field is compared with a string, number or boolean"));
-                    selector.fixed.fields.insert(FieldPath::parse(&path), text?);
-                }
+                Part::Fixed(_) => drop(selector.fixed.fields.insert(FieldPath::parse(&path), text)),
             }
         }
         Ok(selector)
@@ -209,10 +272,13 @@ impl Selector {
     fn compile_labels(&mut self, node: &Node, compiler: &Compiler) -> Result<(), Diagnostic> {
         let parse =
             |value: &Value| labels::Selector::from_value(value).map_err(|error| node.site().error(error.to_string()));
+        let is_blank = |labels: &Value| match labels {
+            Value::Object(parts) => !parts.is_empty() && parts.values().all(Value::is_null),
+            labels => labels.is_null(),
+        };
         let tree = match compiler.part(node)? {
-            Part::Fixed(Value::Null) => {
-                return Err(node.key_site().error("`labels` is blank").help("remove it to select every object"));
-            }
+            Part::Fixed(value) if is_blank(&value) => return Err(blank(node)),
+            Part::Templated(_) if node.value().is_array() => return parse(node.value()).map(drop),
             Part::Fixed(value) => return parse(&value).map(|labels| self.fixed.labels = labels),
             Part::Templated(tree) => tree,
         };

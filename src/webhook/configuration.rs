@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::fmt::Debug;
 
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use kube::Resource;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -16,6 +16,9 @@ use super::Error;
 use super::hook::{self, Hook};
 use super::options::Address;
 use super::singleton::{Attempts, FIELD_MANAGER, RETRY, Singleton, Stamp};
+
+/// Holds the namespace of the engine that keeps a configuration, whose name tells only the instance.
+const HOME: &str = "kuberule.dev/namespace";
 
 pub trait Configuration: Resource<DynamicType = ()> + Clone + Debug + PartialEq + Serialize + DeserializeOwned {
     const MUTATING: bool;
@@ -32,6 +35,7 @@ impl Configuration for ValidatingWebhookConfiguration {
 /// Everything that decides a configuration.
 #[derive(Clone)]
 pub struct Inputs {
+    pub namespace: String,
     pub address: Option<Address>,
     pub hooks: watch::Receiver<Option<Vec<Hook>>>,
     pub authorities: watch::Receiver<Option<String>>,
@@ -50,6 +54,19 @@ impl Inputs {
         Some(hook::webhooks(hooks, mutating, self.address.as_ref()?, authorities.as_ref()?))
     }
 
+    /// Says whose a configuration is, unless it is this engine's. An earlier build left only its address to tell by.
+    fn other_keeper(&self, configuration: &impl Configuration) -> Option<String> {
+        let stored = json!(configuration);
+        let client = &stored["webhooks"][0]["clientConfig"];
+        let namespace = stored["metadata"]["annotations"][HOME].as_str().or(client["service"]["namespace"].as_str());
+        if let Some(namespace) = namespace {
+            return (namespace != self.namespace).then(|| format!("in the namespace {namespace}"));
+        }
+        let authority = client["url"].as_str()?.parse::<http::Uri>().ok()?.into_parts().authority?;
+        let is_ours = matches!(&self.address, Some(Address::Url(ours)) if ours.authority() == Some(&authority));
+        (!is_ours).then(|| format!("at {authority}"))
+    }
+
     async fn differ_from(&mut self, webhooks: Option<&Vec<Value>>, mutating: bool) {
         while self.webhooks(mutating).as_ref() == webhooks {
             tokio::select! {
@@ -65,13 +82,14 @@ impl Inputs {
 pub async fn keep<K: Configuration>(stamp: &Stamp, mut inputs: Inputs) -> Infallible {
     let singleton =
         Singleton::<K> { api: kube::Api::all(stamp.client.clone()), name: super::object_name(&stamp.instance) };
+    let own = inputs.clone();
     loop {
         let webhooks = inputs.webhooks(K::MUTATING);
         let hold = async {
             match webhooks.as_deref() {
                 None => {}
-                Some([]) => remove(&singleton).await,
-                Some(webhooks) => hold(&singleton, stamp, webhooks).await,
+                Some([]) => remove(&singleton, &own).await,
+                Some(webhooks) => hold(&singleton, stamp, &own, webhooks).await,
             }
             std::future::pending().await
         };
@@ -82,11 +100,21 @@ pub async fn keep<K: Configuration>(stamp: &Stamp, mut inputs: Inputs) -> Infall
     }
 }
 
-async fn remove<K: Configuration>(singleton: &Singleton<K>) {
+fn foreign<K: Configuration>(configuration: &K, keeper: &str) -> String {
+    let (kind, name) = (K::kind(&()), configuration.name_any());
+    format!("the {kind} {name} belongs to another engine of this instance, {keeper}, and is left alone")
+}
+
+async fn remove<K: Configuration>(singleton: &Singleton<K>, own: &Inputs) {
     let step = || async {
         match singleton.api.get_opt(&singleton.name).await {
-            Ok(Some(_)) => {
-                singleton.api.delete_opt(&singleton.name, &DeleteParams::default()).await?;
+            Ok(Some(found)) => {
+                if let Some(keeper) = own.other_keeper(&found) {
+                    tracing::warn!("{}; give this one another --instance", foreign(&found, &keeper));
+                    return Ok(());
+                }
+                let unchanged = Preconditions { uid: found.uid(), resource_version: found.resource_version() };
+                singleton.api.delete_opt(&singleton.name, &DeleteParams::default().preconditions(unchanged)).await?;
                 tracing::info!(kind = %K::kind(&()), name = singleton.name, "removed a webhook configuration");
                 Ok(())
             }
@@ -100,11 +128,13 @@ async fn remove<K: Configuration>(singleton: &Singleton<K>) {
     while attempts.run("remove a webhook configuration", step()).await.is_none() {}
 }
 
-async fn hold<K: Configuration>(singleton: &Singleton<K>, stamp: &Stamp, webhooks: &[Value]) {
+async fn hold<K: Configuration>(singleton: &Singleton<K>, stamp: &Stamp, own: &Inputs, webhooks: &[Value]) {
     let mut attempts = Attempts::default();
     loop {
         let not_before = Instant::now() + RETRY;
-        if let Some(version) = attempts.run("keep a webhook configuration", write(singleton, stamp, webhooks)).await {
+        if let Some(version) =
+            attempts.run("keep a webhook configuration", write(singleton, stamp, own, webhooks)).await
+        {
             singleton.changed(&version).await;
             // Another writer that insists on its own version gets one round a second.
             sleep_until(not_before).await;
@@ -113,12 +143,23 @@ async fn hold<K: Configuration>(singleton: &Singleton<K>, stamp: &Stamp, webhook
 }
 
 /// Writes only if something differs. Returns the version from which to watch.
-async fn write<K: Configuration>(singleton: &Singleton<K>, stamp: &Stamp, webhooks: &[Value]) -> Result<String, Error> {
+async fn write<K: Configuration>(
+    singleton: &Singleton<K>,
+    stamp: &Stamp,
+    own: &Inputs,
+    webhooks: &[Value],
+) -> Result<String, Error> {
     let Singleton { api, name } = singleton;
     let seen = singleton.read().await?;
+    if let Some((found, keeper)) = seen.object.as_ref().and_then(|found| Some((found, own.other_keeper(found)?))) {
+        let advice = "give this engine another --instance, or delete that configuration if its engine is gone";
+        tracing::error!("`admit` rules are not in force: {}; {advice}", foreign(found, &keeper));
+        return Ok(seen.version);
+    }
     let ours = stamp.metadata().await?;
     let mut metadata = seen.object.as_ref().map_or(&ours, K::meta).clone();
     metadata.labels.get_or_insert_default().extend(ours.labels.into_iter().flatten());
+    metadata.annotations.get_or_insert_default().insert(HOME.into(), own.namespace.clone());
     metadata.owner_references = ours.owner_references.or(metadata.owner_references);
     let wanted: K = serde_json::from_value(json!({"metadata": metadata, "webhooks": webhooks}))?;
     match seen.object {

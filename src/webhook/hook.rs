@@ -47,6 +47,24 @@ impl Hook {
         })
     }
 
+    /// A hook of the engine's own. It judges the creation of ConfigMaps, and fails open. No rule's name has a dot, so
+    /// `name` should.
+    pub fn on_config_maps(name: &str, namespace: &str, labels: &str) -> Self {
+        Self {
+            rule: name.into(),
+            mutates: false,
+            creates: false,
+            fails_closed: false,
+            group: String::new(),
+            version: "v1".into(),
+            plural: "configmaps".into(),
+            operations: [Operation::Create].into(),
+            namespaces: Namespaces::Only([namespace.into()].into()),
+            labels: labels.parse().unwrap_or_default(),
+            names: None,
+        }
+    }
+
     /// Whether this is called for every request that `other` is, and fails the same way.
     fn covers(&self, other: &Hook) -> bool {
         let namespaces = match (&self.namespaces, &other.namespaces) {

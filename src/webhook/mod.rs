@@ -83,6 +83,7 @@ impl<H: Handler> Webhook<H> {
             owner: self.options.webhook_owner.clone(),
         };
         let inputs = configuration::Inputs {
+            namespace: self.namespace.clone(),
             address: self.options.address(&self.namespace),
             hooks: self.hooks.clone(),
             authorities: identity.authorities.subscribe(),

@@ -168,7 +168,7 @@ mod tests {
 
     use super::*;
     use crate::webhook::authority::Issued;
-    use crate::webhook::tls::{Identity, provider};
+    use crate::webhook::tls::Identity;
 
     const REVIEW: &str =
         r#"{"apiVersion": "admission.k8s.io/v1", "request": {"uid": "7", "operation": "CREATE", "object": {}}}"#;
@@ -190,7 +190,7 @@ mod tests {
         identity.install(&issued.chain, &issued.key, issued.authority()).await.unwrap();
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(issued.authority().as_bytes()).unwrap()).unwrap();
-        let client = rustls::ClientConfig::builder_with_provider(provider().into())
+        let client = rustls::ClientConfig::builder_with_provider(crate::process::crypto_provider().into())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots)

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -12,6 +11,7 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
 use super::Error;
+use crate::process::crypto_provider;
 
 /// Time for new authorities to reach the API server before a certificate that needs them is served.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ impl Identity {
     }
 
     pub fn server_config(&self) -> Result<rustls::ServerConfig, Error> {
-        let mut config = rustls::ServerConfig::builder_with_provider(provider().into())
+        let mut config = rustls::ServerConfig::builder_with_provider(crypto_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(self.served.clone());
@@ -59,10 +59,5 @@ impl Identity {
 pub fn certify(chain: &str, key: &str) -> Result<CertifiedKey, Error> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>();
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| Error::NotPem("tls.key"))?;
-    Ok(CertifiedKey::from_der(chain.map_err(|_| Error::NotPem("tls.crt"))?, key, &provider())?)
-}
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what the Kubernetes client uses too")]
-pub fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    Ok(CertifiedKey::from_der(chain.map_err(|_| Error::NotPem("tls.crt"))?, key, &crypto_provider())?)
 }

@@ -16,7 +16,7 @@ use crate::diagnostic::{Diagnostic, Source};
 /// How deeply maps and lists may nest.
 pub const MAX_DEPTH: usize = 128;
 /// How much anchors and aliases may copy in one file, beyond ten times the size of the file.
-pub const MAX_ALIAS_BYTES: usize = 16 << 20;
+const MAX_ALIAS_BYTES: usize = 16 << 20;
 /// What a value counts for against [`MAX_ALIAS_BYTES`], besides its text.
 const BYTES_PER_VALUE: usize = 64;
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::build::Dialect;
-pub use self::build::{MAX_ALIAS_BYTES, MAX_DEPTH};
+pub use self::build::MAX_DEPTH;
 pub use self::node::Node;
 pub use self::objects::{map_objects, read_objects};
 use crate::diagnostic::{Diagnostic, Site, Source};

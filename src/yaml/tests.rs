@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -235,7 +234,7 @@ fn values() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::units::seeded())]
 
     #[test]
     fn what_is_written_reads_back_the_same_in_two_readers(value in values().prop_filter("empty", |v| !v.is_null())) {

@@ -61,6 +61,21 @@ actions: [{edit: {data: {from: '{{ one.data.from }}', count: '{{ all | length }}
 }
 
 #[test]
+fn the_rules_of_an_each_share_the_values_and_change_with_them() {
+    let digests = |items: Value, ballast: &str| {
+        let values = json!({"values": {"items": items, "ballast": ballast}});
+        let rule = "{rule: 'r{{ values.item.key }}', each: \"values['items']\", actions: [warn: x]}";
+        let rules = compile(&format!("{values}\n---\n{rule}")).unwrap();
+        rules.rules().map(|rule| rule.digest.clone()).collect::<Vec<_>>()
+    };
+    // A copy for each rule would exceed the data limit.
+    let many = (0..600).map(|number| (number.to_string(), json!(1))).collect();
+    assert_eq!(digests(many, &"x".repeat(500_000)).len(), 600);
+    assert_ne!(digests(json!({"a": 1}), ""), digests(json!({"a": 2}), ""));
+    assert_ne!(digests(json!({"a": 1}), ""), digests(json!({"a": 1}), "x"));
+}
+
+#[test]
 fn a_comprehension_gives_a_map_or_stops_at_its_first_item() {
     let rules = "
 rule: gather

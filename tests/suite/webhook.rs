@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
 use crate::support::{
-    ControlPlane, Namespace, Scratch, block_on, control_plane, eventually, eventually_eq, free_port, unique,
+    ControlPlane, Engine, Namespace, Scratch, block_on, control_plane, eventually, eventually_eq, free_port, unique,
 };
 
 const MUTATING: &str = "MutatingWebhookConfiguration";
@@ -207,4 +207,46 @@ fn a_certificate_directory_is_reloaded_and_a_broken_one_is_not() {
         is_sent(&home, json!({"name": "probe"})).unwrap() && handshake(&home, port) == second
     });
     assert!(home.get("Secret", &object_name(&home.name)).is_none());
+}
+
+/// An engine of the instance `home`, with a rule on the ConfigMaps there if it is given a way to be reached.
+fn engine<'a>(within: &'a Namespace<'a>, home: &Namespace, flags: &[&str]) -> Engine<'a> {
+    let mut engine = Engine::new(within).with_args(flags);
+    engine.instance = home.name.clone();
+    let key = if flags.is_empty() { "watch" } else { "admit" };
+    let selector = format!("{{kind: ConfigMap, namespace: {}, labels: judged}}", home.name);
+    engine.set_rules(&format!("rule: a\n{key}: {selector}\nactions: [warn: seen]"));
+    engine.start();
+    engine
+}
+
+#[test]
+fn an_engine_leaves_the_configuration_of_its_namesake_in_another_namespace() {
+    const KIND: &str = "ValidatingWebhookConfiguration";
+    let url = || format!("--webhook-url=https://127.0.0.1:{}", free_port());
+    let service = ["--webhook-service=kuberule", "--webhook-addr=127.0.0.1:0"];
+    for flags in [&[url().as_str()][..], &service] {
+        let (home, away) = (ControlPlane::shared().namespace("installed"), ControlPlane::shared().namespace("local"));
+        let name = object_name(&home.name);
+        let mut installed = engine(&home, &home, flags);
+        home.wait_for(KIND, &name);
+        installed.stop();
+        // Earlier builds did not note their namespace.
+        for change in ["{}", "{metadata: {annotations: null}}"] {
+            let before = home.patch(KIND, &name, change);
+            engine(&away, &home, &[]).wait_for_log("belongs to another engine");
+            engine(&away, &home, &[&url()]).wait_for_log("`admit` rules are not in force");
+            assert_eq!(home.get(KIND, &name), Some(before));
+        }
+        installed.start();
+        eventually_eq(|| home.field(KIND, &name, "/metadata/annotations/kuberule.dev~1namespace"), &*home.name);
+        installed.stop();
+
+        let waiting = engine(&away, &home, &[&url()]);
+        waiting.wait_for_log("belongs to another engine");
+        home.delete(KIND, &name);
+        eventually_eq(|| home.field(KIND, &name, "/metadata/annotations/kuberule.dev~1namespace"), &*away.name);
+        waiting.set_rules("rule: a\nactions: [warn: seen]");
+        home.wait_until_gone(KIND, &name);
+    }
 }

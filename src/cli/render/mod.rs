@@ -16,13 +16,12 @@ use serde_json::json;
 use self::input::{Given, Input};
 use super::{
     Error, InstanceArg,
-    error::has_colour,
+    error::{has_colour, problems},
     print::{self, Differ, Format, Secrecy},
     rules::RuleArgs,
 };
 use crate::{
-    diagnostic::{Diagnostic, Source},
-    engine::{Engine, Trouble},
+    diagnostic::Source,
     load,
     memory::{Fact, Simulation},
     object::Secrets,
@@ -106,7 +105,7 @@ impl Render {
         mut sources: Vec<Arc<Source>>,
         out: &mut impl Write,
     ) -> Result<ExitCode, Error> {
-        let _quiet = logging::mute();
+        let _quiet = logging::mute_all_but_warn_actions();
         let mut simulation = Simulation::new(self.instance.instance.clone(), self.now.unwrap_or_else(Timestamp::now));
         simulation.set_rules(self.rules.compile()?);
         if let Some(file) = &self.outside {
@@ -182,28 +181,4 @@ impl Render {
         }
         out.flush()
     }
-}
-
-/// What failed. What only waits, or is held back, is noted on stderr.
-pub(super) fn problems(engine: &Engine) -> Vec<Diagnostic> {
-    let mut errors = Vec::new();
-    for (rule, status) in engine.rule_statuses() {
-        if status.held_back > 0 {
-            eprintln!(
-                "note: rule {rule} would hold back the removal of {} objects until that is confirmed",
-                status.held_back
-            );
-        }
-        errors.extend(status.obstacle.map(|obstacle| Diagnostic::general(format!("rule {rule}: {}", obstacle.text()))));
-    }
-    for (holder, trouble) in engine.troubles() {
-        match trouble {
-            Trouble::Failing(text) | Trouble::Fighting(text) => {
-                let error = engine.error_of(&holder).unwrap_or_else(|| Diagnostic::general(text));
-                errors.push(error.reworded(|message| format!("{holder}: {message}")));
-            }
-            Trouble::Waiting(text) | Trouble::Drifting(text) => eprintln!("note: {holder}: {text}"),
-        }
-    }
-    errors
 }

@@ -13,7 +13,7 @@ use crate::{
     eval::{Edit, Effect, Manifest, Plan, Reading, Step, View},
     merge::merge_patch,
     object::{DOMAIN, Instance, KindRef, Name, ObjectId, Stored, fingerprint, stamp},
-    rule::{is_collection, syntax::EventSpec},
+    rule::{WARN_EVENT, is_collection, syntax::EventSpec},
 };
 
 /// Within what the API server takes for an Event's message.
@@ -71,7 +71,7 @@ impl Writer<'_> {
             Effect::Call(call) => self.call(call).await?.then_some((None, None)),
             Effect::Warn(message) => {
                 if !self.is_sent(hash(message)) {
-                    tracing::warn!(holder = %self.turn.holder, "{message}");
+                    tracing::warn!(name: WARN_EVENT, holder = %self.turn.holder, "{message}");
                     self.note_sent(hash(message));
                 }
                 None

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod manifests;
+mod names;
 mod paths;
 
 use std::sync::Arc;
@@ -43,7 +44,9 @@ pub fn lint(bundle: &CompiledBundle, catalog: &Catalog) -> Vec<Finding> {
 impl Linter<'_> {
     fn rule(&mut self, rule: &Rule) {
         for selector in rule.facts.sources.values() {
-            self.selected_kinds(selector);
+            if self.selected_names(selector) {
+                self.selected_kinds(selector);
+            }
             self.selected_fields(selector);
         }
         rule.all_actions().for_each(|action| self.action(rule, action));

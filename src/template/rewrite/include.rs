@@ -32,7 +32,7 @@ impl Unit<'_> {
             None => self.summaries.insert(id.clone(), None),
         };
 
-        let text = source.text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = &source.text;
         crate::work::spend(text.len()).map_err(|exceeded| exceeded.at(site))?;
         self.texts.push(text.clone());
         let starts: Vec<_> = [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect();
@@ -41,7 +41,7 @@ impl Unit<'_> {
             let before = starts.get(line - 1).and_then(|start| text.get(*start..offset)).unwrap_or_default();
             Site { source: source.clone(), line, column: before.chars().count() + 1 }
         };
-        let (origin, body) = Origin::template(&text, &locate)?;
+        let (origin, body) = Origin::template(text, &locate)?;
         let mut rewriter = Rewriter::new(self, &origin, Some(&source), nested);
         rewriter.body(&body)?;
         let summary = Rc::new(rewriter.finish(id.clone()));

@@ -225,3 +225,50 @@ fn the_server_s_warning_of_a_deprecated_kind_is_logged() {
     let engine = Engine::run(&ns, "{rule: old, watch: {kind: Endpoints, namespace: $NS}, actions: [{warn: seen}]}");
     engine.wait_for_log("Endpoints is deprecated");
 }
+
+#[test]
+fn the_server_s_warnings_of_writes_are_logged_once_each_without_secret_values() {
+    let ns = ControlPlane::shared().namespace("warned");
+    // A policy may say anything of an object, with no quotes around it.
+    ns.apply(
+        r#"
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: $NS}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}
+    objectSelector: {matchLabels: {judged: "yes"}}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps, secrets]}]
+  validations: [{expression: "false", messageExpression: "'frowns on ' + object.data.key"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: $NS}
+spec: {policyName: $NS, validationActions: [Warn]}
+"#,
+    );
+    ns.apply("{kind: Secret, metadata: {name: source}, stringData: {key: hunter2}}");
+    eventually("the policy is in force", || {
+        let probe = "{apiVersion: v1, kind: ConfigMap, metadata: {name: p, labels: {judged: 'yes'}}, data: {key: a}}";
+        let output = ns.plane.kubectl(&["create", "-n", &ns.name, "--dry-run=server", "-f", "-"], probe);
+        String::from_utf8_lossy(&output.stderr).contains("frowns")
+    });
+    let rules = r#"
+rule: spread
+watch: {kind: Secret, namespace: $NS, name: source}
+let: {key: object.data.key | b64decode}
+actions:
+  - each: [a, b]
+    create: {apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ item }}", labels: {judged: "yes"}}, data: {key: "{{ key }}"}}
+  - create: {apiVersion: v1, kind: ConfigMap, metadata: {name: c}, "{{ key }}": 1}
+  - edit: {metadata: {labels: {judged: "yes"}}}
+"#;
+    let engine = Engine::run(&ns, rules);
+    engine.wait_for_log("patch Secret $NS/source");
+    let log = engine.log();
+    for warning in ["frowns on <hidden>", "unknown field", "may quote the Secret"] {
+        assert_eq!(log.matches(warning).count(), 1, "{warning}");
+    }
+    assert!(!log.contains("hunter2") && !log.contains("aHVudGVyMg"));
+}

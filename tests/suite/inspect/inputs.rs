@@ -96,3 +96,11 @@ fn carriage_returns_alone_end_lines() {
     let files = Files::new(&[("r.yaml", "rule: a\rwacth: {kind: Pod}\r")]);
     files.run("check r.yaml").exits(1).says("2 | wacth: {kind: Pod}");
 }
+
+#[test]
+fn render_prints_what_a_watch_rule_warns_of_without_secret_values() {
+    let rule = r#"{rule: x, watch: {kind: Secret}, actions: [warn: "weak:\n{{ object.data.key }}"]}"#;
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: web, namespace: shop}, data: {key: aHVudGVyMg==}}";
+    let answer = Files::new(&[("r.yaml", rule), ("o.yaml", secret)]).run("render r.yaml -f o.yaml");
+    assert_eq!(answer.exits(0).err, "warning: rule x for Secret shop/web: weak:\\n<hidden>\n");
+}

@@ -8,6 +8,7 @@ mod explain;
 mod graph;
 mod inputs;
 mod manual;
+mod selectors;
 
 use std::process::Command;
 

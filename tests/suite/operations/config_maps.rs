@@ -118,9 +118,9 @@ actions:
   - wait: object.metadata.name == "s1"
 "#;
     let engine = Engine::run(&home, &format!("{COPY}{moody}"));
-    wait_for_status(&home, &["RULE BUNDLE MODE MATCHED WAITING FAILING HELD-BACK LAST ERROR"]);
-    wait_for_status(&home, &["copy rules enforce 12 0 0 0 -"]);
-    wait_for_status(&home, &["moody rules enforce 4 2 1 0 ConfigMap $NS/s0:", "two", "lines"]);
+    wait_for_status(&home, &["RULE BUNDLE MODE MATCHED HOLDS WAITING FAILING HELD-BACK LAST ERROR"]);
+    wait_for_status(&home, &["copy rules enforce 12 12 0 0 0 -"]);
+    wait_for_status(&home, &["moody rules enforce 4 0 2 1 0 ConfigMap $NS/s0:", "two", "lines"]);
 
     engine.set_rules(&format!("{COPY}when: false"));
     wait_for_status(&home, &["12 needs `kuberule confirm copy`"]);
@@ -153,4 +153,20 @@ fn two_instances_share_a_namespace_each_with_its_own_bundles_and_lease() {
     home.patch("ConfigMap", "target", "{data: {left: null}}");
     eventually_eq(marks, [false, true]);
     assert!(engines.iter().all(|engine| !engine.log().contains("ERROR")));
+}
+
+#[test]
+fn an_engine_that_is_stopped_stores_its_last_status() {
+    let home = ControlPlane::shared().namespace("last");
+    let mut engine = Engine::run(&home, COPY);
+    let holds = || {
+        let status = home.field("ConfigMap", "kuberule-state-$NS", "/data/status");
+        serde_json::from_str::<Value>(status.as_str().unwrap_or("{}")).unwrap()["copy"]["holds"].take()
+    };
+    eventually_eq(holds, 0);
+    // The next status is not due for a second.
+    set_source(&home, "one", "first");
+    wait_for_copy(&home, "one", "first");
+    engine.stop();
+    assert_eq!(holds(), 1);
 }

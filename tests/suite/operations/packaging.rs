@@ -47,6 +47,29 @@ actions: [{apply: {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name:
 }
 
 #[test]
+fn rbac_lets_a_rule_bind_only_the_roles_that_it_names() {
+    let binds = |actions: &str| {
+        let rule = format!("values: {{role: view}}\n---\nrule: r\nwatch: {{kind: Namespace}}\nactions: [{actions}]");
+        rights(&rule).into_iter().filter(|right| right.ends_with(" bind")).collect::<Vec<_>>()
+    };
+    let binding = |kind: &str, name: &str| {
+        format!("apply: {{kind: RoleBinding, metadata: {{name: a}}, roleRef: {{kind: {kind}, name: '{name}'}}}}")
+    };
+    let known = format!("{}, {}", binding("ClusterRole", "admin"), binding("Role", "{{ values.role }}"));
+    assert_eq!(binds(&known), ["* clusterroles[admin] bind", "* roles[view] bind"]);
+    let chosen = format!("{known}, {}", binding("Role", "{{ object.metadata.name }}"));
+    assert_eq!(binds(&chosen), ["* clusterroles,roles[] bind"]);
+}
+
+#[test]
+fn roles_and_bindings_are_labelled_with_their_bundle_and_instance() {
+    let files = [("My_Rules.yaml", "account: a\n---\nrule: r\nwatch: {kind: Pod}\nactions: [warn: x]")];
+    let objects = documents(&stdout(in_directory(&Scratch::new(), &files, &["rbac", "My_Rules.yaml"])));
+    let labels = json!({"kuberule.dev/bundle": "my-rules", "kuberule.dev/instance": "default"});
+    assert_eq!(objects.iter().map(|object| &object["metadata"]["labels"]).collect::<Vec<_>>(), [&labels; 4]);
+}
+
+#[test]
 fn rbac_takes_custom_kinds_from_their_crds_and_says_when_it_guesses() {
     let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: mice.example.com},
       spec: {group: example.com, scope: Namespaced, names: {kind: Mouse, plural: mice}, versions: [{name: v1, served: true, storage: true}]}}";
@@ -116,14 +139,16 @@ fn init_writes_bundles_that_work_outside_the_checkout() {
     let here = |args: &[&str]| in_directory(&scratch, &[], args);
     let names = stdout(here(&["init", "--list"]));
     for directory in fs::read_dir(repository("rules")).unwrap().map(|entry| entry.unwrap().file_name()) {
-        assert!(names.lines().any(|name| name.split('/').next() == directory.to_str()), "{directory:?}");
+        assert!(names.lines().any(|name| Some(name) == directory.to_str()), "{directory:?}");
     }
     for name in names.lines() {
-        stdout(here(&["init", name, "--from", name]));
-        stdout(here(&["pack", name]));
+        let directory = name.replace('/', "-");
+        stdout(here(&["init", &directory, "--from", name]));
+        stdout(here(&["pack", &directory]));
     }
     // The second needs CRDs and a shared template.
     stdout(here(&["test", "starter", "sidecar"]));
     assert!(refusal(here(&["init", "starter"])).contains("exists already"));
     assert!(refusal(here(&["init", "other", "--from", "../src"])).contains("no bundle `../src` is shipped"));
+    assert!(refusal(here(&["init", "other", "--from", "longhorn/testdata"])).contains("is shipped"));
 }

@@ -123,3 +123,18 @@ fn after_an_uninstall_release_lets_a_namespace_finish_terminating() {
     team.delete("Namespace", "$NS");
     team.wait_until_gone("Namespace", "$NS");
 }
+
+#[test]
+fn release_waits_out_a_lease_that_nobody_renews() {
+    let home = ControlPlane::shared().namespace("abandoned");
+    let timing = ["--leader-elect", "--lease-duration=4s", "--renew-deadline=3s", "--retry-period=300ms"];
+    let mut engine = Engine::new(&home).with_args(&timing);
+    engine.set_rules("rule: farewell\nwatch: {kind: ConfigMap, namespace: $NS, name: a}\nonDelete: [{event: goodbye}]");
+    home.apply("{kind: ConfigMap, metadata: {name: a}}");
+    engine.start();
+    eventually("it has a finalizer", || home.field("ConfigMap", "a", "/metadata/finalizers").is_array());
+    engine.kill();
+    let output = ask(&home, &["release"]);
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("deprecated"), "{output:?}");
+    assert_eq!(stdout(output), home.expand("ConfigMap $NS/a\n"));
+}

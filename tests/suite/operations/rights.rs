@@ -27,7 +27,7 @@ actions: [{edit: {metadata: {labels: {filled: "yes"}}}}]
     };
     engine.start();
     add_token("first");
-    wait_for_status(&home, &["label-tokens tokens enforce 1 0 0 0"]);
+    wait_for_status(&home, &["label-tokens tokens enforce 1 0 0 0 0"]);
     let before = resident(&mut engine);
 
     let filler = "x".repeat(500 << 10);
@@ -112,8 +112,8 @@ actions: [{event: seen}]
     wait_for_status(&home, &["writer", "cannot get Event", "forbidden"]);
 
     apply_output("rbac", &home, &engine, "all", &rules);
-    wait_for_status(&home, &["reader all enforce 0 0 0 0 -"]);
-    wait_for_status(&home, &["writer all enforce 1 0 0 0 -"]);
+    wait_for_status(&home, &["reader all enforce 0 0 0 0 0 -"]);
+    wait_for_status(&home, &["writer all enforce 1 0 0 0 0 -"]);
 }
 
 #[test]
