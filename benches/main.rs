@@ -11,6 +11,7 @@ mod deadlines;
 mod endpoints;
 mod estate;
 mod growth;
+mod layout;
 mod measure;
 mod namespaces;
 mod offline;
@@ -37,20 +38,24 @@ const WORKLOADS: &[Workload] = &[
     ("scale", scale::run),
     ("volumes", volumes::run),
     ("churn", churn::run),
+    ("layout", layout::run),
 ];
 
-/// It takes twenty minutes, so it runs only when named.
-const ON_REQUEST: &str = "churn";
+/// These run only when named: one takes twenty minutes, and the other rewrites a source file.
+const ON_REQUEST: [&str; 2] = ["churn", "layout"];
+
+/// As in the program, for the workloads that run in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     let (flags, names): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
     let scale = Scale { is_quick: flags.iter().any(|flag| flag == "--quick") };
     let known: Vec<&str> = WORKLOADS.iter().map(|(name, _)| *name).collect();
     assert!(names.iter().all(|name| known.contains(&name.as_str())), "the workloads are {}", known.join(", "));
-    for (name, run) in WORKLOADS
-        .iter()
-        .filter(|(name, _)| (names.is_empty() && *name != ON_REQUEST) || names.iter().any(|wanted| wanted == name))
-    {
+    for (name, run) in WORKLOADS.iter().filter(|(name, _)| {
+        (names.is_empty() && !ON_REQUEST.contains(name)) || names.iter().any(|wanted| wanted == name)
+    }) {
         println!("\n## {name}");
         run(scale);
     }

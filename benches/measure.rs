@@ -145,7 +145,7 @@ pub fn send_all(plane: &ControlPlane, requests: impl Iterator<Item = (&'static s
 /// The credentials of every contestant. The API server keeps no audit log of them.
 pub const UNAUDITED: &str = "controllers.kubeconfig";
 
-fn spawn(plane: &ControlPlane, command: &mut Command, log: &str) -> Process {
+pub fn spawn(plane: &ControlPlane, command: &mut Command, log: &str) -> Process {
     let log = File::create(plane.dir().join(log)).unwrap();
     Process::spawn(command.arg("--kubeconfig").arg(UNAUDITED).current_dir(plane.dir()).stderr(log))
 }
