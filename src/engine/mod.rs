@@ -164,10 +164,11 @@ impl Engine {
         }
     }
 
-    pub fn changed(&self, watch: WatchId, object: Stored) {
+    /// Returns whether any rule could tell.
+    pub fn changed(&self, watch: WatchId, object: Stored) -> bool {
         let mut state = self.state.lock();
         let change = state.cache.tables.get_mut(&watch.table).and_then(|table| table.observe(watch, object));
-        change.into_iter().for_each(|change| state.dispatch(watch.table, change, false));
+        change.map(|change| state.dispatch(watch.table, change, false)).is_some()
     }
 
     /// Takes an event for a version that the cache has already, such as the result of the engine's own write. Returns

@@ -76,12 +76,15 @@ async fn watch(controller: Controller, spec: WatchSpec, timeout: Duration) {
             Event::ListingBegun => engine.begin_listing(spec.id),
             Event::Page(objects) => engine.listed(spec.id, objects.iter().filter_map(stored)),
             Event::ListingEnded(version) => engine.end_listing(spec.id, version),
-            Event::Changed(object)
-                if remote.sandbox.is_none() && engine.confirmed(&spec, &object.name(), &object.version()) =>
-            {
-                return;
+            Event::Changed(object) => {
+                // A sandbox follows every version, to know when the cache has caught up.
+                let is_followed = remote.sandbox.is_some();
+                let is_known = !is_followed && engine.confirmed(&spec, &object.name(), &object.version());
+                let is_news = !is_known && stored(object).is_some_and(|object| engine.changed(spec.id, object));
+                if !is_news && !is_followed {
+                    return;
+                }
             }
-            Event::Changed(object) => stored(object).into_iter().for_each(|object| engine.changed(spec.id, object)),
             Event::Deleted(name, version) => engine.deleted(spec.id, name, version),
             Event::Failed(error) => {
                 if error.is_some_and(|error| error.code == 404) {

@@ -275,7 +275,7 @@ impl Simulation {
                         self.engine.deleted(watch.id, &after.id.name, &version);
                     }
                 } else if !self.engine.confirmed(watch, &after.id.name, &version) {
-                    self.stored(watch, after).into_iter().for_each(|object| self.engine.changed(watch.id, object));
+                    self.stored(watch, after).map(|object| self.engine.changed(watch.id, object));
                 }
             }
         }

@@ -5,7 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Body, Compiler, Part, scalar_text, selector::name_text, syntax::ActionSpec};
-use crate::{diagnostic::Diagnostic, object::KindRef, schema::Kind, template::{Read, is_template}, yaml::Node};
+use crate::{
+    diagnostic::Diagnostic,
+    object::KindRef,
+    schema::Kind,
+    template::{Read, is_template},
+    yaml::Node,
+};
 
 /// Keys by which deployment tools know their own objects, and would claim a copy.
 const TRACKING_KEYS: [&str; 12] = [

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Compiler, Id, action::is_template, syntax::SelectorSpec};
+use super::{Compiler, Id, syntax::SelectorSpec};
 use crate::{
     diagnostic::{Diagnostic, Site},
     endpoint::Collection,
     object::{DOMAIN, FieldPath, KindRef, Projection, Query, fingerprint},
-    template::{Expression, Read, Tree, to_json},
+    template::{Expression, Read, Tree, is_template, to_json},
     units::{
         json::{one_or_many, scalar_text},
         jsonpath::JsonPath,
