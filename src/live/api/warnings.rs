@@ -1,4 +1,4 @@
-//! Logs once each what the API server warns of, such as a deprecated kind or a field that it has dropped.
+//! Logs once each what the API server warns of, such as a deprecated kind or the objection of a policy.
 
 use std::collections::BTreeSet;
 

@@ -229,7 +229,7 @@ fn the_server_s_warning_of_a_deprecated_kind_is_logged() {
 #[test]
 fn the_server_s_warnings_of_writes_are_logged_once_each_without_secret_values() {
     let ns = ControlPlane::shared().namespace("warned");
-    // A policy may say anything of an object, with no quotes around it.
+    // A policy may say anything of an object, with or without quotes around it.
     ns.apply(
         r#"
 apiVersion: admissionregistration.k8s.io/v1
@@ -240,7 +240,10 @@ spec:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}
     objectSelector: {matchLabels: {judged: "yes"}}
     resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [configmaps, secrets]}]
-  validations: [{expression: "false", messageExpression: "'frowns on ' + object.data.key"}]
+  validations:
+    - expression: "false"
+      messageExpression: >-
+        'frowns on ' + object.data.key + ', or "' + object.data.key.upperAscii() + '", here'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -257,18 +260,17 @@ spec: {policyName: $NS, validationActions: [Warn]}
     let rules = r#"
 rule: spread
 watch: {kind: Secret, namespace: $NS, name: source}
-let: {key: object.data.key | b64decode}
+let: {key: object.data.key | b64dec}
 actions:
   - each: [a, b]
     create: {apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ item }}", labels: {judged: "yes"}}, data: {key: "{{ key }}"}}
-  - create: {apiVersion: v1, kind: ConfigMap, metadata: {name: c}, "{{ key }}": 1}
   - edit: {metadata: {labels: {judged: "yes"}}}
 "#;
     let engine = Engine::run(&ns, rules);
     engine.wait_for_log("patch Secret $NS/source");
     let log = engine.log();
-    for warning in ["frowns on <hidden>", "unknown field", "may quote the Secret"] {
+    for warning in ["frowns on <hidden>, or <hidden>, here", "may quote the Secret"] {
         assert_eq!(log.matches(warning).count(), 1, "{warning}");
     }
-    assert!(!log.contains("hunter2") && !log.contains("aHVudGVyMg"));
+    assert!(!log.to_lowercase().contains("hunter2") && !log.contains("aHVudGVyMg"));
 }

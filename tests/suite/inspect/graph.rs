@@ -9,22 +9,24 @@ url: http://127.0.0.1:1
 rule: end
 mode: audit
 watch: {apiVersion: example.com/v1, kind: Node}
-lookup: {real: {apiVersion: v1, kind: Node}, odd: {kind: 'A"] --> <b>`#;'}}
+lookup: {real: {apiVersion: v1, kind: Node}, odd: {kind: Absent}}
 when: odd
 actions:
   - {patch: {metadata: {labels: {a: b}}}, target: real}
   - call: {endpoint: registry, post: /a}
 "#;
-    let files =
-        Files::new(&[("a\"b.yaml", first), ("c.yaml", "{rule: c, admit: {kind: Node}, actions: [{deny: never}]}")]);
+    let files = Files::new(&[
+        ("a\"]--><b>`#;.yaml", first),
+        ("c.yaml", "{rule: c, admit: {kind: Node}, actions: [{deny: never}]}"),
+    ]);
     let expected = r#"flowchart LR
-  subgraph b0["a#34;b"]
+  subgraph b0["a#34;#93;--#62;#60;b#62;#96;#35;#59;"]
     r0(["end, audit"])
   end
   subgraph b1["c"]
     r1(["c"])
   end
-  n1["A#34;#93; --#62; #60;b#62;#96;#35;#59;"]
+  n1["Absent"]
   n2["Node"]
   n0["Node.example.com"]
   n3[("registry")]
@@ -36,5 +38,5 @@ actions:
   n2 -->|admit| r1
   r1 ==>|deny| n2
 "#;
-    assert_eq!(files.run("graph a\"b.yaml c.yaml").exits(0).out, expected);
+    assert_eq!(files.run("graph a\"]--><b>`#;.yaml c.yaml").exits(0).out, expected);
 }
