@@ -54,17 +54,9 @@ impl Inputs {
         Some(hook::webhooks(hooks, mutating, self.address.as_ref()?, authorities.as_ref()?))
     }
 
-    /// Says whose a configuration is, unless it is this engine's. An earlier build left only its address to tell by.
-    fn other_keeper(&self, configuration: &impl Configuration) -> Option<String> {
-        let stored = json!(configuration);
-        let client = &stored["webhooks"][0]["clientConfig"];
-        let namespace = stored["metadata"]["annotations"][HOME].as_str().or(client["service"]["namespace"].as_str());
-        if let Some(namespace) = namespace {
-            return (namespace != self.namespace).then(|| format!("in the namespace {namespace}"));
-        }
-        let authority = client["url"].as_str()?.parse::<http::Uri>().ok()?.into_parts().authority?;
-        let is_ours = matches!(&self.address, Some(Address::Url(ours)) if ours.authority() == Some(&authority));
-        (!is_ours).then(|| format!("at {authority}"))
+    /// The namespace of the engine that keeps a configuration, unless that is this one.
+    fn other_keeper<'a>(&self, configuration: &'a impl Configuration) -> Option<&'a String> {
+        configuration.annotations().get(HOME).filter(|home| **home != self.namespace)
     }
 
     async fn differ_from(&mut self, webhooks: Option<&Vec<Value>>, mutating: bool) {
@@ -102,7 +94,9 @@ pub async fn keep<K: Configuration>(stamp: &Stamp, mut inputs: Inputs) -> Infall
 
 fn foreign<K: Configuration>(configuration: &K, keeper: &str) -> String {
     let (kind, name) = (K::kind(&()), configuration.name_any());
-    format!("the {kind} {name} belongs to another engine of this instance, {keeper}, and is left alone")
+    format!(
+        "the {kind} {name} belongs to another engine of this instance, in the namespace {keeper}, and is left alone"
+    )
 }
 
 async fn remove<K: Configuration>(singleton: &Singleton<K>, own: &Inputs) {
@@ -110,7 +104,7 @@ async fn remove<K: Configuration>(singleton: &Singleton<K>, own: &Inputs) {
         match singleton.api.get_opt(&singleton.name).await {
             Ok(Some(found)) => {
                 if let Some(keeper) = own.other_keeper(&found) {
-                    tracing::warn!("{}; give this one another --instance", foreign(&found, &keeper));
+                    tracing::warn!("{}; give this one another --instance", foreign(&found, keeper));
                     return Ok(());
                 }
                 let unchanged = Preconditions { uid: found.uid(), resource_version: found.resource_version() };
@@ -153,7 +147,7 @@ async fn write<K: Configuration>(
     let seen = singleton.read().await?;
     if let Some((found, keeper)) = seen.object.as_ref().and_then(|found| Some((found, own.other_keeper(found)?))) {
         let advice = "give this engine another --instance, or delete that configuration if its engine is gone";
-        tracing::error!("`admit` rules are not in force: {}; {advice}", foreign(found, &keeper));
+        tracing::error!("`admit` rules are not in force: {}; {advice}", foreign(found, keeper));
         return Ok(seen.version);
     }
     let ours = stamp.metadata().await?;

@@ -231,16 +231,10 @@ fn an_engine_leaves_the_configuration_of_its_namesake_in_another_namespace() {
         let mut installed = engine(&home, &home, flags);
         home.wait_for(KIND, &name);
         installed.stop();
-        // Earlier builds did not note their namespace.
-        for change in ["{}", "{metadata: {annotations: null}}"] {
-            let before = home.patch(KIND, &name, change);
-            engine(&away, &home, &[]).wait_for_log("belongs to another engine");
-            engine(&away, &home, &[&url()]).wait_for_log("`admit` rules are not in force");
-            assert_eq!(home.get(KIND, &name), Some(before));
-        }
-        installed.start();
-        eventually_eq(|| home.field(KIND, &name, "/metadata/annotations/kuberule.dev~1namespace"), &*home.name);
-        installed.stop();
+        let before = home.get(KIND, &name);
+        engine(&away, &home, &[]).wait_for_log("belongs to another engine");
+        engine(&away, &home, &[&url()]).wait_for_log("`admit` rules are not in force");
+        assert_eq!(home.get(KIND, &name), before);
 
         let waiting = engine(&away, &home, &[&url()]);
         waiting.wait_for_log("belongs to another engine");

@@ -52,7 +52,9 @@ impl Linter<'_> {
             let site = keys.iter().find_map(|key| selector.node.get(key)).map_or(selector.site.clone(), |it| it.site());
             site.error(format!("no object can have this {what}")).help(format!("selectors take no patterns: {help}"))
         };
-        if selector.fixed_namespace(None).is_some_and(|namespace| !is_dns_label(&namespace)) {
+        // A placeholder such as `<NAMESPACE>` is no attempt at a pattern, and sample files have them.
+        let is_placeholder = |namespace: &str| namespace.starts_with('<') && namespace.ends_with('>');
+        if selector.fixed_namespace(None).is_some_and(|it| !is_dns_label(&it) && !is_placeholder(&it)) {
             self.report(error(&["namespace"], "namespace", "give one name, or `\"*\"` and test it in `when`"), true);
         }
         let names = selector.fixed_names().unwrap_or_default();

@@ -76,8 +76,7 @@ fn passes(file: &str, given: &Value, steps: &Value) {
         json!({"scenario": file, "rules": [fs::canonicalize(BUNDLE).unwrap()], "given": given, "steps": steps});
     fs::write(directory.path().join("it.test.yaml"), scenario.to_string()).unwrap();
     let values = format!("{UPSTREAM}/{file}.yaml");
-    // One file leaves `<NAMESPACE>` to be filled in.
-    check(&["--values", &values, "--set", "namespace=shoot", "-f", &format!("{UPSTREAM}/crds")]).unwrap();
+    check(&["--values", &values, "-f", &format!("{UPSTREAM}/crds")]).unwrap();
     let output =
         run(kuberule().arg("test").arg(directory.path()).args(["--values", &values, "--set", "namespace=shoot"]), "");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
