@@ -23,6 +23,8 @@ use crate::{
 
 const NAME: &str = "kube-root-ca.crt";
 const BUILT_IN_NAMESPACES: usize = 4;
+/// The API server sleeps this long on a creation that reaches it before its own cache has the namespace.
+const SERVER_NAP_MS: f64 = 50.0;
 
 /// A control plane with the namespaces, and the times at which ConfigMaps appear in it.
 struct Stage {
@@ -178,6 +180,12 @@ pub fn run(scale: Scale) {
             let [ours, theirs] = [0, at].map(|at| quantile(&mut latencies[at], share));
             row(&format!("one new namespace: {what}, ms"), ours, theirs);
         }
+        let [ours, theirs] = [0, at].map(|at| latencies[at].iter().filter(|took| **took >= SERVER_NAP_MS).count());
+        println!("| one new namespace: held up by the API server, of {late} | {ours} | {theirs} | |");
+        let [ours, theirs] = [0, at].map(|at| {
+            quantile(&mut latencies[at].iter().copied().filter(|took| *took < SERVER_NAP_MS).collect::<Vec<_>>(), 0.99)
+        });
+        row("one new namespace: p99 of the others, ms", ours, theirs);
         row("idle: CPU, ms per s", idle[0], idle[at]);
     }
     println!(

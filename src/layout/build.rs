@@ -17,11 +17,8 @@ fn main() -> io::Result<()> {
         let sections: String = group.lines().map(|name| format!(".text.{name} .text.unlikely.{name}\n")).collect();
         format!("*({sections})\n")
     });
-    let script = Path::new(&variable("OUT_DIR")).join("layout.ld");
-    fs::write(
-        &script,
-        format!("SECTIONS {{ .text.run : {{ {} }} }} INSERT BEFORE .text;", groups.collect::<String>()),
-    )?;
+    let (script, groups) = (Path::new(&variable("OUT_DIR")).join("layout.ld"), groups.collect::<String>());
+    fs::write(&script, format!("SECTIONS {{ .text : {{ {groups} *(.text .text.*) }} }} INSERT AFTER .init;"))?;
     println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     Ok(())
 }

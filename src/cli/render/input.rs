@@ -1,7 +1,8 @@
 //! Puts the input objects into the in-memory cluster, and remembers how they were given.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use rayon::prelude::*;
 use serde_json::Value;
 

@@ -3,13 +3,13 @@
 mod input;
 
 use std::{
-    collections::HashMap,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -140,7 +140,7 @@ impl Render {
         let all = input.originals.values().map(|(original, _)| original).chain(store.objects.values());
         all.filter(|object| object.id.kind == "Secret").for_each(|secret| secrets.learn(&secret.value()));
 
-        let (mut counts, none_given) = (HashMap::<_, usize>::with_capacity(writes.len()), Given::default());
+        let (mut counts, none_given) = (HashMap::<_, usize>::default(), Given::default());
         let written = writes
             .iter()
             .map(|(_, id)| id)
