@@ -58,3 +58,33 @@ impl<'a> FromIterator<&'a Query> for Places<&'a Query> {
         places
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn scope() -> impl Strategy<Value = Query> {
+        let part = || prop::option::of("[ab]");
+        (part(), part()).prop_map(|(namespace, name)| Query { namespace, name, ..Query::default() })
+    }
+
+    proptest! {
+        #![proptest_config(crate::units::seeded())]
+
+        #[test]
+        fn the_scopes_around_a_query_are_those_that_cover_it(
+            scopes in prop::collection::vec((scope(), any::<bool>()), 0..12),
+            query in scope(),
+        ) {
+            let (mut places, all) = (Places::default(), || scopes.iter().enumerate());
+            all().for_each(|(at, (scope, _))| places.insert(scope, at));
+            all().filter(|(_, (_, stays))| !stays).for_each(|(at, (scope, _))| places.remove(scope, &at));
+            let mut found: Vec<usize> = places.around(&query).copied().collect();
+            found.sort_unstable();
+            let covering = (0..scopes.len()).filter(|at| scopes[*at].1 && scopes[*at].0.covers(&query));
+            prop_assert_eq!(found, covering.collect::<Vec<_>>());
+        }
+    }
+}

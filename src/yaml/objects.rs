@@ -114,3 +114,39 @@ fn check_names(metadata: &Value) -> Result<(), Fault> {
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select};
+
+    use super::*;
+
+    /// What may follow an object's type. The last is invalid.
+    const BODIES: [&str; 7] = [
+        "a: 1\n",
+        "a: |\n  ---\n  text\n",
+        "a: &x [1]\nb: *x\n",
+        "a: b\n---not-a-marker: 1\n",
+        "a: 1\n...\n%YAML 1.1\n",
+        "a: 1\n# é\n---\n",
+        "a: \"cut\n--- short\"\n",
+    ];
+
+    fn document() -> impl Strategy<Value = String> {
+        (prop_oneof![30 => select(&BODIES[..6]), 1 => Just(BODIES[6])], 0..6000usize)
+            .prop_map(|(body, size)| format!("apiVersion: v1\nkind: A\npad: x{}\n{body}---\n", "é".repeat(size)))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 48, ..crate::units::seeded() })]
+
+        #[test]
+        fn a_stream_read_in_parts_is_what_it_is_read_whole(
+            documents in prop::collection::vec(document(), 1..12),
+            line_end in select(&["\n", "\r\n"][..]),
+        ) {
+            let source = Source::new("objects.yaml", documents.concat().replace('\n', line_end));
+            prop_assert_eq!(map_objects(&source, &|object| object), read_objects(&source));
+        }
+    }
+}

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kuberule::{
-    engine::{Engine, Settings},
+    endpoint::{Call, CallOutcome},
+    engine::{ApiError, Cluster, Engine, Order, Part, Request, Settings, Verb, WatchSpec},
     load::Bundle,
     memory::Simulation,
+    object::Stored,
     rule::RuleSet,
 };
 use proptest::{collection, prelude::*, sample::select, test_runner::RngSeed};
@@ -176,4 +180,63 @@ fn a_crowd_of_selectors_on_one_kind_shares_one_watch() {
             status.rules.iter().filter(|(_, rule)| rule.matched > 0).map(|(name, _)| &**name).collect();
         assert_eq!((status.watches, status.cached_objects, matched), (watches, 1, vec!["r3"]));
     }
+}
+
+#[test]
+fn a_write_wakes_its_own_holder_only_if_that_could_tell() {
+    let deployment =
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 1}});
+    for (rest, expected) in [
+        ("actions: [{apply: {kind: Secret, metadata: {name: made}}}]", 1),
+        ("actions: [{patch: {spec: {replicas: '{{ object.spec.replicas + 1 }}'}}}]", 1),
+        ("when: object.metadata.generation\nactions: [{patch: {spec: {replicas: 2}}}]", 2),
+        ("actions: [{edit: {spec: {paused: true}}}, {patch: {spec: {replicas: 2}}}]", 2),
+        (
+            "lookup: {made: {kind: Secret, name: made}}\nwhen: made or true\nactions: [{apply: {kind: Secret, metadata: {name: made}}}]",
+            2,
+        ),
+    ] {
+        let rule = format!("rule: r\nwatch: {{kind: Deployment}}\n{rest}");
+        let simulation = simulate(&rule, std::slice::from_ref(&deployment), true);
+        assert!(!simulation.memory.writes.lock().is_empty());
+        assert_eq!(evaluations(&simulation)["r"], expected, "{rest}");
+    }
+}
+
+/// Someone else changes the object after the engine's write, and the watch tells of that before the reply arrives.
+struct Overtaken<'a>(&'a Simulation, WatchSpec);
+
+impl Cluster for Overtaken<'_> {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, ApiError>> {
+        let (Self(simulation, watch), name) = (self, request.name.clone());
+        let reply = simulation.memory.send(request);
+        let change = Verb::Patch(Part::Object, json!({"data": {"k": "theirs"}}));
+        let changed = simulation.memory.store.lock().answer(&watch.kind, &name, change, simulation.now()).unwrap();
+        let instance = &simulation.engine.settings().instance;
+        simulation
+            .engine
+            .changed(watch.id, Stored::from_json(&watch.kind, &changed.json, &watch.projection, instance).unwrap());
+        reply
+    }
+
+    fn call<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, CallOutcome> {
+        self.0.memory.call(call)
+    }
+}
+
+#[test]
+fn a_change_that_overtakes_the_reply_to_a_write_still_wakes_its_holder() {
+    let mut simulation = Simulation::new(Default::default(), Timestamp::UNIX_EPOCH);
+    simulation.set_rules(rules(
+        "rule: r\nactions: [{apply: {kind: ConfigMap, metadata: {name: a, namespace: b}, data: {k: ours}}}]",
+    ));
+    simulation.admission();
+    let engine = &simulation.engine;
+    engine.set_inventory(Default::default());
+    engine.set_inventory(engine.inventory_to_store().unwrap());
+    let Some(Order::Watch(watch)) = engine.take_orders().pop() else { panic!("the output is watched") };
+    engine.replace_all(watch.id, Vec::new(), &Default::default());
+    futures::executor::block_on(engine.next_pass().unwrap().run(&Overtaken(&simulation, watch)));
+    futures::executor::block_on(engine.next_pass().expect("it is woken").run(&*simulation.memory));
+    assert_eq!(simulation.memory.store.lock().objects.values().next().unwrap().value()["data"]["k"], "ours");
 }

@@ -274,3 +274,29 @@ actions:
     }
     assert!(!log.to_lowercase().contains("hunter2") && !log.contains("aHVudGVyMg"));
 }
+
+#[test]
+fn large_objects_are_listed_in_smaller_pages() {
+    const COUNT: usize = 180;
+    let ns = namespace();
+    (0..COUNT).for_each(|at| drop(ns.create(config_map(&format!("large-{at}"), &"x".repeat(30_000)))));
+    let source = Source {
+        client: ns.plane.client(),
+        kind: Catalog::builtin().resolve("ConfigMap", None).unwrap(),
+        scope: Query { namespace: Some(ns.name.clone()), ..Query::default() },
+        metadata_only: false,
+        timeout: Duration::from_secs(60),
+    };
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let mut pages = Vec::new();
+    let report = move |event: Event| match event {
+        Event::Page(objects) => pages.push(objects.len()),
+        Event::ListingEnded(_) => sender.send(pages.clone()).unwrap(),
+        _ => {}
+    };
+    let follower = crate::support::block_on(async { tokio::spawn(source.follow(report)).abort_handle() });
+    let pages = receiver.recv_timeout(crate::support::PATIENCE).unwrap();
+    follower.abort();
+    assert_eq!(pages.iter().sum::<usize>(), COUNT);
+    assert!(pages.len() > 2 && pages[1..].iter().all(|count| count * 30_000 <= 1 << 20), "{pages:?}");
+}
