@@ -68,7 +68,7 @@ impl Gate {
 
     pub fn kind_of(&self, object: &Value) -> Option<&Arc<Kind>> {
         let api_version = object["apiVersion"].as_str()?;
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = crate::schema::group_version(api_version);
         self.kinds.iter().find(|kind| object["kind"] == *kind.kind && kind.group == group && kind.version == version)
     }
 

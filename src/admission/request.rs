@@ -28,7 +28,7 @@ impl Request {
     pub(super) fn variables(&self) -> Variables {
         let metadata = |key: &str| self.object["metadata"][key].as_str().unwrap_or_default().into();
         let api_version = self.object["apiVersion"].as_str().unwrap_or_default();
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = crate::schema::group_version(api_version);
         let request = minijinja::Value::from_pairs([
             ("uid", self.uid.as_str().into()),
             ("operation", to_template(&json!(self.operation))),

@@ -160,8 +160,8 @@ impl State {
     pub fn resolve(&self, kind: &KindRef) -> Result<Arc<Kind>, ResolveError> {
         match (self.collections.get(kind), &self.catalog) {
             (Some((kind, _)), _) => Ok(kind.clone()),
-            (None, Some(catalog)) => catalog.resolve(&kind.kind, kind.api_version.as_deref()),
-            (None, None) => Catalog::default().resolve(&kind.kind, kind.api_version.as_deref()),
+            (None, Some(catalog)) => kind.resolve(catalog),
+            (None, None) => kind.resolve(&Catalog::default()),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::{
     merge::Layered,
     object::{FieldPath, Holder, KindRef, Name, Query, Stored, is_secret},
     rule::{Id, Names, Part, Selector, scalar_text},
-    schema::Kind,
+    schema::{Kind, group_version},
     template::{Tree, to_template},
     units::labels,
     work,
@@ -245,7 +245,7 @@ impl Frame {
             kind: kind.clone().unwrap_or_else(|| listed.kind.clone()),
             api_version: api_version.clone(),
         };
-        let group = |version: &str| version.rsplit_once('/').map_or(String::new(), |(group, _)| group.into());
+        let group = |version| group_version(version).0;
         // Another version of a listed kind is the same objects.
         for listed in selector.kinds.iter().filter(|listed| listed.kind == asked(listed).kind) {
             if listed

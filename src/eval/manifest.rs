@@ -1,12 +1,11 @@
 //! Makes rendered manifests and fragments fit to write.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use json_patch::Patch;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Halt, Manifest, Run};
 use crate::{
-    object::{Instance, KindRef, Name, SERVER_FIELDS, is_secret, text},
+    object::{Instance, KindRef, Name, SERVER_FIELDS, encode_string_data, is_secret, text},
     rule::{Action, Output},
     schema::{Kind, Schema, Segment, Shape, conform},
     yaml::type_name,
@@ -33,15 +32,6 @@ fn remove_keys(object: &mut Value, is_unwanted: impl Fn(&str) -> bool) {
     }
 }
 
-/// Keys removed from `stringData` would survive in `data`, so only `data` is ever written.
-fn encode_string_data(secret: &mut Map<String, Value>) {
-    let Some(Value::Object(plain)) = secret.remove("stringData") else { return };
-    let data = secret.entry("data").or_insert(Value::Null);
-    for (key, value) in plain {
-        data[key] = value.as_str().map(|text| BASE64_STANDARD.encode(text)).into();
-    }
-}
-
 impl Run {
     /// Gives a fragment the types that the server stores.
     pub(super) fn fragment(&self, mut fragment: Value, kind: &Kind, action: &Action) -> Result<Value, Halt> {
@@ -52,7 +42,8 @@ impl Run {
         conform(&mut fragment, &kind.schema)
             .map_err(|mismatch| action.site.error(format!("{}: {mismatch}", kind.kind)))?;
         if is_secret(kind) {
-            fragment.as_object_mut().into_iter().for_each(encode_string_data);
+            // Keys removed from `stringData` would survive in `data`, so only `data` is ever written.
+            encode_string_data(&mut fragment);
             self.notes.lock().secrets.learn(&fragment);
         }
         Ok(fragment)

@@ -49,7 +49,7 @@ impl World for Onlooker<'_> {
 pub(super) fn explain(engine: &Engine, question: &Question) -> Vec<Section> {
     let Some(object) = question.object.as_ref().map(|object| object.value()) else { return Vec::new() };
     let catalog = engine.catalog().unwrap_or_default();
-    let resolve = |name: &KindRef| catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
+    let resolve = |name: &KindRef| name.resolve(&catalog).ok();
     let admission = Admission::new(&engine.rules(), question.home, resolve);
     let mut sections = Vec::new();
     for (operation, name) in

@@ -74,7 +74,7 @@ pub fn explain(engine: &Engine, question: &Question) -> Result<Vec<Section>, Dia
 impl Explainer<'_> {
     fn is_its_kind(&self, name: &KindRef) -> bool {
         let (ours, catalog) = (&self.question.kind, self.engine.catalog().unwrap_or_default());
-        let theirs = catalog.resolve(&name.kind, name.api_version.as_deref());
+        let theirs = name.resolve(&catalog);
         name.kind == ours.kind && theirs.is_ok_and(|theirs| theirs.group == ours.group)
     }
 

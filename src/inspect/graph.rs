@@ -84,7 +84,7 @@ struct KindNames(BTreeMap<String, BTreeSet<String>>);
 
 fn group_of(kind: &KindRef) -> Option<String> {
     match kind.api_version.as_deref() {
-        Some(version) => Some(version.rsplit_once('/').map_or("", |(group, _)| group).into()),
+        Some(version) => Some(crate::schema::group_version(version).0.into()),
         None => Catalog::builtin().resolve(&kind.kind, None).ok().map(|kind| kind.group.clone()),
     }
 }

@@ -95,7 +95,7 @@ impl Admitter {
         loop {
             let catalog = engine.catalog().unwrap_or_default();
             let resolve = |name: &KindRef| {
-                known.extend(catalog.resolve(&name.kind, name.api_version.as_deref()).map(|kind| (name.clone(), kind)));
+                known.extend(name.resolve(&catalog).map(|kind| (name.clone(), kind)));
                 known.get(name).cloned()
             };
             let admission = Admission::new(&engine.rules(), self.home(), resolve);

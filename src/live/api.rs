@@ -9,21 +9,15 @@ use futures::TryStreamExt;
 use http::{Method, Response, header};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode};
 use serde_json::Value;
 
 use crate::{
+    endpoint::encode,
     engine::{ApiError, Part, Verb},
     object::Name,
     process::root_cause,
     schema::Kind,
 };
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-pub(super) fn encode(text: &str) -> PercentEncode<'_> {
-    percent_encoding::utf8_percent_encode(text, ESCAPED)
-}
 
 pub(super) fn collection_path(kind: &Kind, namespace: Option<&str>) -> String {
     let root = if kind.group.is_empty() { "api" } else { "apis" };

@@ -32,7 +32,7 @@ fn keep_vanished(
     const DOUBT: Duration = Duration::from_secs(10);
     let since = std::mem::take(vanished);
     for name in used {
-        let find = |catalog: &Catalog| catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
+        let find = |catalog: &Catalog| name.resolve(catalog).ok();
         let since = since.get(name).copied().unwrap_or_else(Instant::now);
         if let Some(kind) = find(earlier).filter(|_| find(catalog).is_none() && since.elapsed() < DOUBT) {
             catalog.add(Kind::clone(&kind));
@@ -56,9 +56,7 @@ pub async fn run(
         let stored = inventory.borrow_and_update().clone();
         let mut wanted = pending_rules.clone().unwrap_or_else(|| engine.rules()).kinds();
         wanted.extend(stored.iter().flatten().map(Written::kind_ref));
-        let resolve = |name: &KindRef| {
-            Some(KindRef::exactly(&*engine.catalog()?.resolve(&name.kind, name.api_version.as_deref()).ok()?))
-        };
+        let resolve = |name: &KindRef| Some(KindRef::exactly(&*name.resolve(&engine.catalog()?).ok()?));
 
         let mut is_known =
             !is_due && wanted.iter().all(|name| resolve(name).is_some_and(|kind| described.contains(&kind)));

@@ -11,8 +11,9 @@ use kube::{Client, client::Body};
 use serde_json::Value;
 use tokio::sync::watch;
 
-use super::api::{self, encode, warnings};
+use super::api::{self, warnings};
 use crate::{
+    endpoint::encode,
     engine::ApiError,
     object::{Envelope, Garbled, Name, Outline, Query, Version},
     schema::Kind,

@@ -4,14 +4,13 @@
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Packed;
 use crate::{
     engine::{ApiError, Part, Verb},
-    object::{Name, ObjectId, Query, fingerprint, is_secret, stamp, text},
+    object::{Name, ObjectId, Query, encode_string_data, fingerprint, is_secret, stamp, text},
     schema::Kind,
 };
 
@@ -37,13 +36,10 @@ fn has_finalizers(object: &Value) -> bool {
 
 /// What the server does to every object that it stores.
 pub(super) fn normalise(object: &mut Value, kind: &Kind) {
-    if let Some(Value::Object(plain)) =
-        object.as_object_mut().filter(|_| is_secret(kind)).and_then(|secret| secret.remove("stringData"))
-    {
-        let encoded = plain
-            .into_iter()
-            .map(|(key, value)| (key, Value::from(BASE64_STANDARD.encode(value.as_str().unwrap_or_default()))));
-        json_patch::merge(&mut object["data"], &encoded.collect());
+    if is_secret(kind) && object.get("stringData").is_some() {
+        encode_string_data(object);
+        let data = object.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten();
+        data.filter(|(_, value)| value.is_null()).for_each(|(_, value)| *value = "".into());
     }
     if kind.group.is_empty() && kind.kind == "Namespace" {
         let label = json!({"labels": {"kubernetes.io/metadata.name": object["metadata"]["name"]}});

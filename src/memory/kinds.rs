@@ -63,7 +63,7 @@ pub fn assume_absent_kinds(catalog: &mut Catalog, rules: &RuleSet) -> Vec<String
 }
 
 fn resolve(catalog: &Catalog, name: &KindRef) -> Option<Arc<Kind>> {
-    catalog.resolve(&name.kind, name.api_version.as_deref()).ok()
+    name.resolve(catalog).ok()
 }
 
 fn outputs(rule: &Rule) -> impl Iterator<Item = &(KindRef, Place)> {

@@ -119,10 +119,7 @@ impl Simulation {
     /// An object's kind. It also gives the object the namespace that it would have in a cluster.
     pub fn place(&self, object: &mut Value) -> Result<Arc<Kind>, Diagnostic> {
         let (name, id) = (KindRef::of(object), ObjectId::of(object));
-        let kind = self
-            .catalog
-            .resolve(&name.kind, name.api_version.as_deref())
-            .map_err(|error| Diagnostic::general(format!("{id}: {error}")))?;
+        let kind = name.resolve(&self.catalog).map_err(|error| Diagnostic::general(format!("{id}: {error}")))?;
         let metadata = object.get_mut("metadata").and_then(Value::as_object_mut).filter(|_| !id.name.name().is_empty());
         let metadata = metadata.ok_or_else(|| Diagnostic::general(format!("a {} has no metadata.name", kind.kind)))?;
         metadata.remove("namespace");
@@ -225,7 +222,7 @@ impl Simulation {
     }
 
     fn known_admission(&self) -> Admission {
-        let resolve = |name: &KindRef| self.catalog.resolve(&name.kind, name.api_version.as_deref()).ok();
+        let resolve = |name: &KindRef| name.resolve(&self.catalog).ok();
         Admission::new(&self.engine.rules(), HOME, resolve)
     }
 

@@ -3,8 +3,7 @@
 //! A step into a map is the key. A step into a list is `PATTERN#HASH`: the pattern says which parts of an entry
 //! identify it, and the hash is of those parts. So a step needs no schema, and holds no value that could be secret.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde_json::Value;
 
 use crate::{object::fingerprint, schema::ListKey};

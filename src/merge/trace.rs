@@ -172,12 +172,13 @@ impl Trace {
         restored
     }
 
-    /// Drops the notes on fields that nobody holds.
+    fn has_echoes(&self) -> bool {
+        self.echo.is_some() || self.children.values().any(Self::has_echoes)
+    }
+
+    /// Drops the empty notes, and the echoes of fields that nobody holds.
     pub fn tidy(&mut self, held: &Keepers) {
-        if self.children.is_empty() {
-            return;
-        }
-        let mut held = Fields::by_step(held);
+        let mut held = Fields::by_step(if !held.is_empty() && self.has_echoes() { held } else { &[] });
         self.children.retain(|step, trace| {
             let held = held.remove(step.as_str()).unwrap_or_default();
             trace.echo.take_if(|_| held.is_empty());

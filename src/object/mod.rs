@@ -15,7 +15,7 @@ pub use outline::{Envelope, Garbled, Outline};
 pub use places::Places;
 pub use projection::Projection;
 pub use query::{FieldPath, Query};
-pub use secrets::{HIDDEN, Secrets, is_secret};
+pub use secrets::{HIDDEN, Secrets, encode_string_data, is_secret};
 pub use stored::{Labels, Stored, TooDeep, Twins, Version};
 
 use serde_json::Value;

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::schema::Kind;
+use crate::schema::{Catalog, Kind, ResolveError, group_version};
 
 /// A namespace (empty for cluster scope) and a name, in one allocation that sorts by namespace first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,7 +60,7 @@ impl ObjectId {
 
     pub fn of(object: &Value) -> Self {
         let field = |key| object[key].as_str().unwrap_or_default();
-        let group = field("apiVersion").rsplit_once('/').map_or("", |(group, _)| group);
+        let (group, _) = group_version(field("apiVersion"));
         Self { group: group.into(), kind: field("kind").into(), name: Name::of(object) }
     }
 }
@@ -91,6 +91,10 @@ impl KindRef {
 
     pub fn exactly(kind: &Kind) -> Self {
         Self { kind: kind.kind.clone(), api_version: Some(kind.api_version()) }
+    }
+
+    pub fn resolve(&self, catalog: &Catalog) -> Result<Arc<Kind>, ResolveError> {
+        catalog.resolve(&self.kind, self.api_version.as_deref())
     }
 
     /// Whether the two can name the same kind.

@@ -22,6 +22,19 @@ pub fn is_secret(kind: &Kind) -> bool {
     kind.group.is_empty() && kind.kind == "Secret"
 }
 
+/// Moves a Secret's `stringData` into its `data`, as the API server does. A `null` stays one, for a merge to remove.
+pub fn encode_string_data(secret: &mut Value) {
+    let Some(Value::Object(plain)) = secret.as_object_mut().and_then(|secret| secret.remove("stringData")) else {
+        return;
+    };
+    if !secret["data"].is_object() {
+        secret["data"] = Value::Object(Default::default());
+    }
+    for (key, value) in plain {
+        secret["data"][key] = value.as_str().map(|text| BASE64_STANDARD.encode(text)).into();
+    }
+}
+
 /// The secret values that an evaluation read or wrote.
 #[derive(Clone, Default)]
 pub struct Secrets {

@@ -167,7 +167,7 @@ impl Deriver<'_> {
     }
 
     fn resolve(&mut self, rule: &Rule, name: &KindRef) -> Result<Arc<Kind>, Diagnostic> {
-        let resolve = |catalog: &Catalog| catalog.resolve(&name.kind, name.api_version.as_deref());
+        let resolve = |catalog: &Catalog| name.resolve(catalog);
         resolve(self.catalog).or_else(|error| {
             let mut guesses = self.catalog.clone();
             assume_kind(&mut guesses, name, true);

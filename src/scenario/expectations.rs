@@ -211,12 +211,13 @@ fn decoded(data: &Value) -> Value {
 }
 
 fn encoded(mut object: Value, is_secret: bool) -> Value {
-    if let Some(Value::Object(plain)) =
-        object.as_object_mut().filter(|_| is_secret).and_then(|secret| secret.remove("stringData"))
-    {
-        let encode =
-            |(key, value): (String, Value)| (key, json!(value.as_str().map(|text| BASE64_STANDARD.encode(text))));
-        json_patch::merge(&mut object["data"], &plain.into_iter().map(encode).collect());
+    if is_secret {
+        crate::object::encode_string_data(&mut object);
+        object
+            .get_mut("data")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .for_each(|data| data.retain(|_, value| !value.is_null()));
     }
     object
 }

@@ -114,7 +114,7 @@ impl Run<'_> {
             return Err(Diagnostic::general("a manifest needs a `kind` and a `metadata.name`").into());
         }
         self.world.lock().expect_kind(&kind, !namespace.is_empty());
-        let resolved = self.world.lock().catalog().resolve(&kind.kind, kind.api_version.as_deref());
+        let resolved = kind.resolve(self.world.lock().catalog());
         let address = Address::new(resolved.map_err(|error| Diagnostic::general(error.to_string()))?, namespace, name);
         self.visit(&address, object, visit)
     }

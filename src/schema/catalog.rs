@@ -36,6 +36,11 @@ impl Kind {
     }
 }
 
+/// The group and the version in an `apiVersion`. The core group is `""`.
+pub fn group_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ResolveError {
     #[error(

@@ -9,7 +9,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use catalog::{Catalog, Kind, ResolveError};
+pub use catalog::{Catalog, Kind, ResolveError, group_version};
 pub use conform::{Mismatch, Problem, Segment, conform, lint};
 pub use crd::CrdError;
 pub use openapi::OpenApi;

@@ -203,11 +203,11 @@ impl Writer<'_> {
     pub(super) async fn take_back(&self, rule: &Rule, asked: &Asked, needs_no_consent: bool) -> Result<(), Stop> {
         let (mut unasked, mut seen) = (Vec::new(), HashSet::default());
         let holdings = self.turn.holdings().into_iter().filter(|(_, account)| *account == rule.account);
-        for (cached, _) in holdings.filter(|(object, _)| seen.insert(object.id())) {
+        for (cached, _) in holdings {
             let Some(object) = self.current(&cached) else { continue };
             let is_asked = |tier| asked.layers.contains(&(object.id(), tier));
             let marks = object.holders.iter().filter(|holder| **holder == self.turn.holder).count();
-            if marks == 1 && is_asked(Tier::Applied) != is_asked(Tier::Patched) {
+            if (marks == 1 && is_asked(Tier::Applied) != is_asked(Tier::Patched)) || !seen.insert(object.id()) {
                 continue;
             }
             if !asked.keeps_finalizer {

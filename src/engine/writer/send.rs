@@ -1,7 +1,7 @@
 //! Single requests. Every write to an existing object carries its UID and resourceVersion.
 
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{BuildHasher, Hash},
     sync::Arc,
     time::Duration,
 };
@@ -20,9 +20,7 @@ use crate::{
 };
 
 pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    foldhash::quality::FixedState::default().hash_one(value)
 }
 
 fn preconditions(object: &Stored) -> Value {

@@ -16,7 +16,7 @@ impl Linter<'_> {
     }
 
     pub(super) fn kind(&mut self, name: &KindRef, site: &Site) {
-        let Err(error) = self.catalog.resolve(&name.kind, name.api_version.as_deref()) else { return };
+        let Err(error) = name.resolve(self.catalog) else { return };
         let report = site.error(error.to_string());
         let ResolveError::Unknown { suggestion, .. } = &error else { return self.report(report, true) };
         let Some(api_version) = name.api_version.as_deref() else {
@@ -25,7 +25,7 @@ impl Linter<'_> {
             }
             return;
         };
-        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        let (group, _) = crate::schema::group_version(api_version);
         let mut in_group = self.catalog.entries().map(|(kind, _)| kind).filter(|kind| kind.group == group).peekable();
         if !group.contains('.') {
             // No CRD can have such a group. A newer cluster can still add a version to it, or a kind with a new name.

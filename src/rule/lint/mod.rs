@@ -62,7 +62,7 @@ impl Linter<'_> {
 
     /// Empty unless all are known, since what suits none of the known ones may suit the other.
     fn resolve<'k>(&self, kinds: impl IntoIterator<Item = &'k KindRef>) -> Vec<Arc<Kind>> {
-        let resolved = kinds.into_iter().map(|name| self.catalog.resolve(&name.kind, name.api_version.as_deref()));
+        let resolved = kinds.into_iter().map(|name| name.resolve(self.catalog));
         resolved.collect::<Result<_, _>>().unwrap_or_default()
     }
 }
