@@ -32,7 +32,7 @@ fn watches_are_narrow_shared_and_outlive_a_reload() {
     engine.set_rules(&format!("{}{reader}", COPY.replace("out-", "new-")));
     ns.wait_until_gone("ConfigMap", "out-a");
     let selectors = |line: &String| {
-        line.split_once("/namespaces/").unwrap().1.replace("limit=500&continue=&", "").replace(&ns.name, "NS")
+        line.split_once("/namespaces/").unwrap().1.replace("limit=100&continue=&", "").replace(&ns.name, "NS")
     };
     let mut lists: Vec<String> = proxy.requests(&["limit="]).iter().map(selectors).collect();
     lists.sort();
