@@ -149,6 +149,8 @@ impl Queue {
     pub fn charge(&mut self, rule: &Arc<str>, objects_read: usize, now: Timestamp) {
         if let Some(turns) = objects_read.checked_sub(FREE_READS) {
             let pause = PAUSE_PER_READ.saturating_mul(turns.try_into().unwrap_or(u32::MAX)).min(LONGEST_PAUSE);
+            // Its waiting holders share the pause, or a long line of them would take hours.
+            let pause = pause / (self.depth(rule) + 1).try_into().unwrap_or(u32::MAX);
             self.sitting_out.insert(rule.clone(), (self.turns + turns as u64, super::after(now, pause)));
         }
     }
@@ -284,12 +286,30 @@ mod tests {
         let (mut queue, total, start) = (Queue::default(), holder("total", 0), Timestamp::UNIX_EPOCH);
         (0..2).for_each(|name| queue.wake(&holder("serial", name), Cause::default()));
         queue.next(start, |_| 1).unwrap();
-        queue.wake(&total, Cause::default());
         queue.charge(&total.rule, 1_000_000, start);
+        queue.wake(&total, Cause::default());
         assert_eq!(queue.next(start, |_| 1), None);
         assert_eq!(queue.next_timer(), Some(start + LONGEST_PAUSE));
         assert_eq!(queue.next(start + LONGEST_PAUSE, |_| 1), Some((total, Cause::default())));
         assert_eq!(queue.next_timer(), None);
+    }
+
+    #[test]
+    fn a_long_line_of_costly_holders_gets_through_beside_a_stuck_rule() {
+        let (mut queue, mut now) = (Queue::default(), Timestamp::UNIX_EPOCH);
+        (0..2).for_each(|name| queue.wake(&holder("a-stuck", name), Cause::default()));
+        queue.next(now, |_| 1).unwrap();
+        (0..1000).for_each(|name| queue.wake(&holder("costly", name), Cause::default()));
+        while queue.depth("costly") > 0 {
+            match queue.next(now, |_| 1) {
+                Some((holder, _)) => {
+                    queue.done(&holder, None, None);
+                    queue.charge(&holder.rule, 1_000_000, now);
+                }
+                None => now = queue.next_timer().unwrap(),
+            }
+        }
+        assert!(now < Timestamp::UNIX_EPOCH + 8 * LONGEST_PAUSE, "{now}");
     }
 
     #[test]

@@ -38,6 +38,9 @@ impl Run {
         if !fragment.is_object() {
             return Err(action.site.error(format!("expected a map, not {}", type_name(&fragment))).into());
         }
+        if let Some(other) = fragment.get("metadata").filter(|metadata| !metadata.is_object() && !metadata.is_null()) {
+            return Err(action.site.error(format!("`metadata` is a map, not {}", type_name(other))).into());
+        }
         remove_keys(&mut fragment, Instance::is_mark);
         conform(&mut fragment, &kind.schema)
             .map_err(|mismatch| action.site.error(format!("{}: {mismatch}", kind.kind)))?;

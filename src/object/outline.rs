@@ -111,6 +111,8 @@ impl<'a> Envelope<'a> {
         let mut objects = Vec::new();
         let mut item = |cursor: &mut Cursor<'a>| cursor.outline().map(|object| objects.push(object));
         let rest = Cursor::new(json)?.sections(Some("items"), &mut |cursor| cursor.parts(["[", "]"], &mut item))?;
+        // Any other map, such as a proxy's, must not pass for an empty listing.
+        rest.raw("metadata").ok_or(Garbled)?;
         Ok(Self { objects, rest })
     }
 
@@ -201,6 +203,11 @@ mod tests {
 
     use super::*;
     use crate::units::json::any_json;
+
+    #[test]
+    fn what_is_no_listing_is_not_an_empty_one() {
+        assert!(["{}", "null", r#"{"items": []}"#].iter().all(|text| Envelope::page(text.as_bytes()).is_err()));
+    }
 
     proptest! {
         #![proptest_config(crate::units::seeded())]

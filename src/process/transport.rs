@@ -28,6 +28,9 @@ use super::leadership::Leadership;
 /// Lets the kernel notice a peer that vanished under an idle watch.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
+/// Each connection keeps its largest buffer, which hyper would let grow to 400 KiB.
+const READ_BUFFER: usize = 64 << 10;
+
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
     #[error("not sent: this process does not hold the Lease")]
@@ -56,7 +59,10 @@ impl Transport {
         tcp.set_keepalive_interval(Some(KEEPALIVE));
         tcp.set_keepalive_retries(Some(2));
         let tls = config.rustls_https_connector_with_connector(tcp)?;
-        let pool = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+        let pool = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(READ_BUFFER)
+            .build(tls);
         let send = Arc::new(move |request| pool.request(request));
         Ok(Self { send, timeout, limiter: None, leadership: Leadership::always(), user: None })
     }

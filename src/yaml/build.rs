@@ -13,8 +13,8 @@ use super::place::{Parts, Place, Position};
 use super::scalar;
 use crate::diagnostic::{Diagnostic, Source};
 
-/// How deeply maps and lists may nest.
-pub const MAX_DEPTH: usize = 128;
+/// How deeply maps and lists may nest: as deeply as serde_json reads them.
+pub const MAX_DEPTH: usize = 127;
 /// How much anchors and aliases may copy in one file, beyond ten times the size of the file.
 const MAX_ALIAS_BYTES: usize = 16 << 20;
 /// What a value counts for against [`MAX_ALIAS_BYTES`], besides its text.

@@ -240,3 +240,20 @@ fn a_change_that_overtakes_the_reply_to_a_write_still_wakes_its_holder() {
     futures::executor::block_on(engine.next_pass().expect("it is woken").run(&*simulation.memory));
     assert_eq!(simulation.memory.store.lock().objects.values().next().unwrap().value()["data"]["k"], "ours");
 }
+
+#[test]
+fn a_patch_that_makes_a_webhook_unselect_the_object_is_taken_back() {
+    let rules = "
+{rule: selective, watch: {kind: Deployment, labels: a=b}, actions: [{patch: {spec: {replicas: 5}}}]}
+---
+{rule: wider, watch: {kind: Deployment}, actions: [{warn: seen}]}
+---
+{rule: hook, admit: {kind: Deployment, operations: [UPDATE]}, actions: [{patch: {metadata: {labels: {a: c}}}}]}
+";
+    let metadata = json!({"name": "web", "labels": {"a": "b"}});
+    let deployment =
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": 2}});
+    let simulation = simulate(rules, &[deployment], true);
+    let stored = simulation.memory.store.lock().objects.values().next().unwrap().value();
+    assert_eq!((&stored["metadata"]["labels"]["a"], &stored["spec"]["replicas"]), (&json!("c"), &json!(2)));
+}

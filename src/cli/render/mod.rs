@@ -140,12 +140,15 @@ impl Render {
         let all = input.originals.values().map(|(original, _)| original).chain(store.objects.values());
         all.filter(|object| object.id.kind == "Secret").for_each(|secret| secrets.learn(&secret.value()));
 
-        let (mut counts, none_given) = (HashMap::<_, usize>::default(), Given::default());
-        let written = writes
-            .iter()
-            .map(|(_, id)| id)
-            .filter(|id| *counts.entry(*id).and_modify(|count| *count += 1).or_insert(1) == 1);
-        let written: Vec<_> = written.collect();
+        let (mut is_doubtful, none_given) = (HashMap::default(), Given::default());
+        let mut written = Vec::new();
+        for (verb, id) in writes.iter() {
+            // One patch that made a new version has changed something. After anything else, that has to be checked.
+            is_doubtful.entry(id).and_modify(|doubt| *doubt = true).or_insert_with(|| {
+                written.push(id);
+                *verb != "patch"
+            });
+        }
         let states = |id| {
             let (before, given) =
                 input.originals.get(id).map_or((None, &none_given), |(before, given)| (Some(before), given));
@@ -167,8 +170,7 @@ impl Render {
             let changed = |id: &_| {
                 let (before, after, given) = states(*id);
                 let object = given.restore(after.filter(|after| before != Some(after))?);
-                // Only a second write can undo the first.
-                let is_undone = counts[id] > 1 && before.is_some_and(|before| given.restore(before) == object);
+                let is_undone = is_doubtful[id] && before.is_some_and(|before| given.restore(before) == object);
                 (!is_undone).then(|| self.secrecy.apply(object, &secrets))
             };
             print::objects(out, &written, changed, self.output)?;

@@ -1,6 +1,9 @@
 //! `apply` and `patch`, and taking them back.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use foldhash::HashSet;
 use futures::StreamExt;
@@ -15,7 +18,7 @@ use crate::{
     engine::{Part, is_immutable},
     eval::{Halt, Manifest},
     merge::{Layered, MANAGER_PREFIX, Origin, Tier, Want, without_manager},
-    object::{Instance, ObjectId, Stored},
+    object::{Instance, ObjectId, Projection, Stored},
     rule::{Access, Rule},
 };
 
@@ -170,8 +173,10 @@ impl Writer<'_> {
     fn would_notice(&self, written: &Stored, tier: Tier, sent: &Value, got: &Value) -> bool {
         let needs = self.pass.rule.iter().flat_map(|rule| &rule.needs);
         let mut reads = needs.filter(|need| need.kind.kind == written.kind.kind);
+        static IDENTITY: LazyLock<Projection> = LazyLock::new(Projection::identity);
         self.is_subject(written)
             && (tier == Tier::Applied
+                || IDENTITY.differs(sent, got)
                 || reads.any(|need| matches!(&need.access, Access::Read(read) if read.differs(sent, got))))
     }
 

@@ -208,8 +208,7 @@ impl Writer<'_> {
     ) -> Result<Arc<Stored>, Stop> {
         let (kind, name) = (&object.kind, &object.name);
         let change = hash(&patch);
-        patch["metadata"]["uid"] = (*object.uid).into();
-        patch["metadata"]["resourceVersion"] = (*object.version.0).into();
+        json_patch::merge(&mut patch["metadata"], &preconditions(object));
         let _writing = self.turn.writing(kind, name, self.pass.cause.depth);
         let verb = Verb::Patch(part, patch);
         let verb_name = verb.name();

@@ -104,3 +104,20 @@ fn render_prints_what_a_watch_rule_warns_of_without_secret_values() {
     let answer = Files::new(&[("r.yaml", rule), ("o.yaml", secret)]).run("render r.yaml -f o.yaml");
     assert_eq!(answer.exits(0).err, "warning: rule x for Secret shop/web: weak:\\n<hidden>\n");
 }
+
+#[test]
+fn metadata_that_is_no_map_is_refused_on_a_kind_without_a_schema() {
+    let rule = "rule: a\nwatch: {kind: T, apiVersion: x.io/v1}\nactions: [{patch: {metadata: '{{ object.spec }}'}}]";
+    let files =
+        Files::new(&[("r.yaml", rule), ("o.yaml", "{apiVersion: x.io/v1, kind: T, metadata: {name: t}, spec: a}")]);
+    files.run("render r.yaml -f o.yaml").exits(1).says("r.yaml:3:").says("`metadata` is a map, not a string");
+}
+
+#[test]
+fn render_leaves_out_an_object_whose_change_at_admission_the_server_drops() {
+    let rule =
+        "rule: a\nadmit: {kind: ConfigMap}\nactions: [{edit: [{op: add, path: /metadata/annotations, value: {}}]}]";
+    let files =
+        Files::new(&[("r.yaml", rule), ("o.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: same}}")]);
+    files.run("render r.yaml -f o.yaml").exits(0).omits("same");
+}
