@@ -99,10 +99,10 @@ impl Table {
         self.entries.values().filter(|entry| !entry.is_gone).map(|entry| &entry.object)
     }
 
-    /// The objects whose names and labels a scope selects.
+    /// The objects that a scope selects, found without making an index.
     pub fn objects_in<'a>(&'a self, scope: &'a Query) -> impl Iterator<Item = &'a Arc<Stored>> {
         let present = self.entries.range(scope.span(&self.kind)).filter(|(_, entry)| !entry.is_gone);
-        present.map(|(_, entry)| &entry.object).filter(|object| scope.matches_metadata(object))
+        present.map(|(_, entry)| &entry.object).filter(|object| scope.matches(object))
     }
 
     pub fn readiness(&self, query: &Query) -> Readiness {

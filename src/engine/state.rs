@@ -213,8 +213,7 @@ impl State {
                 lane.watched.iter().filter_map(|(id, scope)| Some((self.cache.tables.get(id)?, scope)))
             {
                 let kind: Arc<str> = table.kind.kind.as_str().into();
-                let selected =
-                    table.objects_in(scope).filter(|object| scope.fields.is_empty() || scope.matches(object));
+                let selected = table.objects_in(scope);
                 holders.extend(
                     selected.map(|it| Holder { rule: rule.clone(), object: Some((kind.clone(), it.name.clone())) }),
                 );

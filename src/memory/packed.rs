@@ -29,8 +29,6 @@ impl Packed {
     }
 
     pub fn matches(&self, query: &Query) -> bool {
-        query.allows_name(&self.id.name)
-            && query.labels.matches(|key| self.labels.get(key))
-            && (query.fields.is_empty() || query.matches_fields(&self.value()))
+        query.matches_parts(&self.id.name, |key| self.labels.get(key), || self.value())
     }
 }

@@ -25,14 +25,12 @@ fn text(json: &str) -> Cow<'_, str> {
 pub struct Sections<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 /// An object's metadata is split in the same pass as the object, since `managedFields` can be half of the text.
-#[derive(Default)]
 pub struct Outline<'a> {
     pub metadata: Sections<'a>,
     pub rest: Sections<'a>,
 }
 
 /// A listing's page or a watch's event.
-#[derive(Default)]
 pub struct Envelope<'a> {
     pub objects: Vec<Outline<'a>>,
     pub rest: Sections<'a>,

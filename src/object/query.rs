@@ -1,6 +1,6 @@
 //! Concrete selections of objects of one kind: what a lookup asks for, and what a watch delivers.
 
-use std::{collections::BTreeMap, fmt, ops::Bound};
+use std::{borrow::Borrow, cell::LazyCell, collections::BTreeMap, fmt, ops::Bound};
 
 use serde_json::Value;
 
@@ -113,21 +113,31 @@ impl Query {
 
     /// The part of the match that needs no parsing.
     pub fn matches_metadata(&self, object: &Stored) -> bool {
-        self.allows_name(&object.name) && self.labels.matches(|key| object.labels.get(key))
+        self.allows(&object.name, |key| object.labels.get(key))
     }
 
     pub fn matches(&self, object: &Stored) -> bool {
-        self.matches_metadata(object) && (self.fields.is_empty() || self.matches_fields(&object.value()))
+        self.matches_parts(&object.name, |key| object.labels.get(key), || object.value())
     }
 
     pub fn matches_value(&self, object: &Value) -> bool {
-        self.allows_name(&Name::of(object))
-            && self.labels.matches(|key| object["metadata"]["labels"][key].as_str())
-            && self.matches_fields(object)
+        self.matches_parts(&Name::of(object), |key| object["metadata"]["labels"][key].as_str(), || object)
     }
 
-    pub fn matches_fields(&self, object: &Value) -> bool {
-        self.fields.iter().all(|(path, wanted)| path.values(object).contains(wanted))
+    /// For an object in any form. Its `value` is asked for only if fields decide.
+    pub fn matches_parts<'a, V: Borrow<Value>>(
+        &self,
+        name: &Name,
+        label: impl Fn(&str) -> Option<&'a str>,
+        value: impl FnOnce() -> V,
+    ) -> bool {
+        let value = LazyCell::new(value);
+        self.allows(name, label)
+            && self.fields.iter().all(|(path, wanted)| path.values((*value).borrow()).contains(wanted))
+    }
+
+    fn allows<'a>(&self, name: &Name, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.allows_name(name) && self.labels.matches(label)
     }
 
     /// Whether everything that `other` selects is also selected by this.
