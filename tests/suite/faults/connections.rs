@@ -18,6 +18,16 @@ fn behind_proxy<'a>(ns: &'a Namespace<'a>, rules: &str, args: &[&str]) -> (Engin
     (engine, proxy)
 }
 
+fn config_maps_in(ns: &Namespace, timeout: Duration) -> Source {
+    Source {
+        client: ns.plane.client(),
+        kind: Catalog::builtin().resolve("ConfigMap", None).unwrap(),
+        scope: Query { namespace: Some(ns.name.clone()), ..Query::default() },
+        metadata_only: false,
+        timeout,
+    }
+}
+
 fn is_output_write(method: &str, uri: &str) -> bool {
     method != "GET" && !uri.contains("kuberule-state")
 }
@@ -173,13 +183,7 @@ fn f9_a_deleted_namespace_ends_its_retries_and_holds_up_no_other() {
 fn a_watch_that_is_behind_but_still_delivers_has_not_stalled() {
     const BACKLOG: usize = 30;
     let ns = namespace();
-    let source = Source {
-        client: ns.plane.client(),
-        kind: Catalog::builtin().resolve("ConfigMap", None).unwrap(),
-        scope: Query { namespace: Some(ns.name.clone()), ..Query::default() },
-        metadata_only: false,
-        timeout: Duration::from_secs(2),
-    };
+    let source = config_maps_in(&ns, Duration::from_secs(2));
     let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
     let busy_reader = source.follow(|event| match event {
         Event::ListingEnded(_) => {
@@ -280,13 +284,7 @@ fn large_objects_are_listed_in_smaller_pages() {
     const COUNT: usize = 180;
     let ns = namespace();
     (0..COUNT).for_each(|at| drop(ns.create(config_map(&format!("large-{at}"), &"x".repeat(30_000)))));
-    let source = Source {
-        client: ns.plane.client(),
-        kind: Catalog::builtin().resolve("ConfigMap", None).unwrap(),
-        scope: Query { namespace: Some(ns.name.clone()), ..Query::default() },
-        metadata_only: false,
-        timeout: Duration::from_secs(60),
-    };
+    let source = config_maps_in(&ns, Duration::from_secs(60));
     let (sender, receiver) = std::sync::mpsc::channel();
     let mut pages = Vec::new();
     let report = move |event: Event| match event {
